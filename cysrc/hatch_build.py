@@ -1,0 +1,113 @@
+"""Compile cysrc/ into the package `tensorscope._native`.
+
+Hatch runs this as a build hook. Running the file rebuilds what changed, in place.
+
+`cysrc/a/b.pyx` becomes `tensorscope._native.a.b`. Everything under `cysrc/linux/` is left out on
+other systems, and wherever TENSORSCOPE_PORTABLE=1.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from Cython.Build import cythonize
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from setuptools import Distribution, Extension
+
+SOURCES = Path("cysrc")
+PACKAGE = Path("tensorscope/_native")
+# Other extensions cimport these declarations, so they ship with the package.
+SHIPPED = ("tensor/*.pxd", "tensor/*.h")
+
+
+def wants_linux_code() -> bool:
+    return sys.platform == "linux" and os.environ.get("TENSORSCOPE_PORTABLE") != "1"
+
+
+def build_folder() -> Path:
+    """One folder for each interpreter and set of flags, so that their objects never mix."""
+    settings = [sys.version, *(os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))]
+    digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+    return Path("build") / f"{sys.implementation.cache_tag}-{digest}"
+
+
+def stage_sources(stage: Path) -> None:
+    """Cython resolves a cimport by folder, so give the sources the package's layout."""
+    shutil.copytree(SOURCES, stage / PACKAGE, dirs_exist_ok=True)
+    for folder in (stage / "tensorscope").glob("**/"):
+        if not (folder / "__init__.py").exists():
+            (folder / "__init__.py").touch()
+
+
+def extension_for(source: Path, stage: Path) -> Extension:
+    target = PACKAGE / source.relative_to(SOURCES)
+    headers = [path for pattern in ("*.h", "*.hpp") for path in source.parent.glob(pattern)]
+    return Extension(
+        ".".join(target.with_suffix("").parts),
+        [str(stage / target)],
+        include_dirs=[str(SOURCES), str(source.parent)],
+        depends=sorted(map(str, [*headers, *SOURCES.glob("*.hpp")])),
+        # Debug information doubles the compile time. Whoever sets CFLAGS chooses for themselves.
+        extra_compile_args=[] if os.name == "nt" or "CFLAGS" in os.environ else ["-O2", "-g0"],
+    )
+
+
+def build_native() -> dict[Path, Path]:
+    """Build what is stale. Returns each product with its place in the package."""
+    folder = build_folder()
+    stage_sources(folder / "src")
+    sources = [
+        source
+        for source in sorted(SOURCES.rglob("*.pyx"))
+        if wants_linux_code() or not source.is_relative_to(SOURCES / "linux")
+    ]
+    extensions = cythonize(  # type: ignore[no-untyped-call]
+        [extension_for(source, folder / "src") for source in sources],
+        include_path=[str(folder / "src")],
+        compiler_directives={"language_level": 3, "auto_pickle": False},
+    )
+    command: Any = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+    command.build_lib, command.build_temp = str(folder / "lib"), str(folder / "objects")
+    command.parallel = os.cpu_count()
+    command.ensure_finalized()
+    command.run()
+
+    products = {
+        Path(path): Path(path).relative_to(folder / "lib") for path in command.get_outputs()
+    }
+    for pattern in SHIPPED:
+        products |= {path: PACKAGE / path.relative_to(SOURCES) for path in SOURCES.glob(pattern)}
+    return products
+
+
+def install_in_place(products: dict[Path, Path]) -> None:
+    # Unlink first: writing into a library that a running kernel has mapped would crash it.
+    for old in PACKAGE.rglob(f"*{sysconfig.get_config_var('EXT_SUFFIX')}"):
+        old.unlink()
+    for built, target in products.items():
+        shutil.copy2(built, target)
+
+
+class NativeBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if self.target_name != "wheel":
+            return
+        products = build_native()
+        build_data.update(pure_python=False, infer_tag=True)
+        if version == "editable":
+            install_in_place(products)
+        else:
+            build_data["force_include"].update(
+                {str(built): target.as_posix() for built, target in products.items()}
+            )
+
+
+if __name__ == "__main__":
+    os.chdir(Path(__file__).resolve().parent.parent)
+    install_in_place(build_native())

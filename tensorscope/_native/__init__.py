@@ -1,0 +1,1 @@
+"""Extension modules built from cysrc/. Each has a stub here."""

@@ -1,0 +1,1 @@
+"""What each library hides from the collector, and how to see it safely."""

@@ -1,0 +1,1 @@
+"""From the model to answers. Nothing here sees a live object."""

@@ -1,0 +1,1 @@
+"""From the live process to the model."""

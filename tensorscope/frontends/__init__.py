@@ -1,0 +1,1 @@
+"""Magics and the command line: thin calls of the Python interface."""

@@ -1,0 +1,1 @@
+"""Immutable plain data. Nothing here refers to a live object."""

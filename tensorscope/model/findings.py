@@ -1,0 +1,54 @@
+"""Who holds memory, where it was allocated, and what to do about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+HolderKind = Literal["variable", "out", "traceback", "module", "thread", "cycle", "native"]
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A root that would keep a buffer alive if every other root were cut."""
+
+    kind: HolderKind
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}" if self.kind in ("module", "thread") else self.name
+
+
+OUT = Holder("out", "Out")
+TRACEBACK = Holder("traceback", "traceback")
+CYCLE = Holder("cycle", "cycle")
+NATIVE = Holder("native", "native")
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A place in the user's code. `cell` is an execution count."""
+
+    file: str | None = None
+    cell: int | None = None
+    line: int | None = None
+    function: str | None = None
+
+    def __str__(self) -> str:
+        place = f"In[{self.cell}]" if self.cell is not None else self.file or "an unknown place"
+        return place if self.line is None else f"{place} line {self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A cause of wasted memory or of a native bug. `fix` is code to paste, where it is safe."""
+
+    kind: str
+    message: str
+    nbytes: int
+    holders: tuple[Holder, ...] = ()
+    site: Site | None = None
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message}\nfix: {self.fix}" if self.fix else self.message

@@ -1,0 +1,54 @@
+"""Draw a report as HTML with no script and no style sheet, so that it survives any sanitiser."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+
+from tensorscope.render.document import Block, Break, Column, Paragraph, Style, Table, printable
+
+_MARKUP: dict[Style, str] = {
+    "plain": "{}",
+    "code": "<code>{}</code>",
+    "strong": "<strong>{}</strong>",
+    "muted": '<span style="opacity:0.7">{}</span>',
+}
+
+
+def to_html(blocks: Iterable[Block]) -> str:
+    # The classes keep MathJax from reading the text between two dollar signs as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_block, blocks))}</div>'
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Break():
+            return '<div style="height:0.4em"></div>'
+        case Paragraph(spans):
+            content = "".join(_styled(span.text, span.style) for span in spans)
+            return f'<p style="margin:0.3em 0">{content}</p>'
+        case Table():
+            return _table(block)
+
+
+def _styled(text: str, style: Style) -> str:
+    return _MARKUP[style].format(escape(printable(text))) if text else ""
+
+
+def _table(table: Table) -> str:
+    used = [(i, table.columns[i]) for i in table.used_columns()]
+    head = "".join(_cell("th", column, escape(column.title)) for _, column in used)
+    rows = (
+        "".join(_cell("td", column, _styled(row[i], column.style)) for i, column in used)
+        for row in table.rows
+    )
+    return (
+        '<table style="margin:0.3em 0;table-layout:auto">'
+        + (f"<thead><tr>{head}</tr></thead>" if table.header else "")
+        + f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>"
+    )
+
+
+def _cell(tag: str, column: Column, content: str) -> str:
+    layout = "text-align:right;white-space:nowrap" if column.numeric else "text-align:left"
+    return f'<{tag} style="{layout};vertical-align:top">{content}</{tag}>'

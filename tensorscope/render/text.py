@@ -1,0 +1,36 @@
+"""Draw a report for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tensorscope.render.document import Block, Break, Paragraph, Table, printable
+
+_GAP = "   "
+
+
+def to_text(blocks: Iterable[Block]) -> str:
+    return "\n".join(line for block in blocks for line in _lines(block))
+
+
+def _lines(block: Block) -> Iterator[str]:
+    match block:
+        case Break():
+            yield ""
+        case Paragraph(spans):
+            yield "".join(printable(span.text) for span in spans)
+        case Table():
+            yield from _table_lines(block)
+
+
+def _table_lines(table: Table) -> Iterator[str]:
+    used = table.used_columns()
+    titles = [[column.title for column in table.columns]] if table.header else []
+    rows = [[printable(row[i]) for i in used] for row in [*titles, *table.rows]]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if table.columns[i].numeric else cell.ljust(width)
+            for i, cell, width in zip(used, row, widths, strict=True)
+        )
+        yield f"  {_GAP.join(cells)}".rstrip()
