@@ -8,6 +8,8 @@ other systems, and wherever TENSORSCOPE_PORTABLE=1.
 
 from __future__ import annotations
 
+import copy
+import filecmp
 import hashlib
 import os
 import shutil
@@ -19,6 +21,7 @@ from typing import Any
 from Cython.Build import cythonize
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
+from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("cysrc")
 PACKAGE = Path("tensorscope/_native")
@@ -32,14 +35,20 @@ def wants_linux_code() -> bool:
 
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags, so that their objects never mix."""
-    settings = [sys.version, *(os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))]
+    flags = [os.environ.get(name) for name in ("CFLAGS", "CXXFLAGS")]
+    settings = [sys.version, wants_linux_code(), *flags]
     digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     return Path("build") / f"{sys.implementation.cache_tag}-{digest}"
 
 
+def copy_if_changed(source: str, target: str) -> None:
+    if not os.path.exists(target) or not filecmp.cmp(source, target, shallow=False):
+        shutil.copyfile(source, target)
+
+
 def stage_sources(stage: Path) -> None:
     """Cython resolves a cimport by folder, so give the sources the package's layout."""
-    shutil.copytree(SOURCES, stage / PACKAGE, dirs_exist_ok=True)
+    shutil.copytree(SOURCES, stage / PACKAGE, copy_function=copy_if_changed, dirs_exist_ok=True)
     for folder in (stage / "tensorscope").glob("**/"):
         if not (folder / "__init__.py").exists():
             (folder / "__init__.py").touch()
@@ -47,15 +56,24 @@ def stage_sources(stage: Path) -> None:
 
 def extension_for(source: Path, stage: Path) -> Extension:
     target = PACKAGE / source.relative_to(SOURCES)
-    headers = [path for pattern in ("*.h", "*.hpp") for path in source.parent.glob(pattern)]
+    headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), *SOURCES.glob("linux/*.hpp")]
     return Extension(
         ".".join(target.with_suffix("").parts),
         [str(stage / target)],
         include_dirs=[str(SOURCES), str(source.parent)],
-        depends=sorted(map(str, [*headers, *SOURCES.glob("*.hpp")])),
+        depends=sorted(map(str, headers)),
+        define_macros=[("TENSORSCOPE_LINUX", str(int(wants_linux_code())))],
         # Debug information doubles the compile time. Whoever sets CFLAGS chooses for themselves.
         extra_compile_args=[] if os.name == "nt" or "CFLAGS" in os.environ else ["-O2", "-g0"],
     )
+
+
+class ParallelBuild(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        # Modules that share a C file would race to write its object file.
+        worker = copy.copy(self)
+        worker.build_temp = str(Path(self.build_temp, ext.name))
+        build_ext.build_extension(worker, ext)
 
 
 def build_native() -> dict[Path, Path]:
@@ -70,9 +88,9 @@ def build_native() -> dict[Path, Path]:
     extensions = cythonize(  # type: ignore[no-untyped-call]
         [extension_for(source, folder / "src") for source in sources],
         include_path=[str(folder / "src")],
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives={"language_level": 3, "auto_pickle": False, "binding": False},
     )
-    command: Any = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+    command = ParallelBuild(Distribution({"ext_modules": extensions}))
     command.build_lib, command.build_temp = str(folder / "lib"), str(folder / "objects")
     command.parallel = os.cpu_count()
     command.ensure_finalized()

@@ -1,5 +1,47 @@
-"""See where tensor memory is, who holds it, and how to let it go."""
+"""See where tensor memory is, who holds it, and how to let it go.
 
+In IPython or Jupyter, start with `%load_ext tensorscope` and `%mem`.
+"""
+
+from typing import Any
+
+from tensorscope.api.looking import refs, snapshot, why
+from tensorscope.api.releasing import free, leaks
 from tensorscope.errors import Error
+from tensorscope.model.findings import Finding, Holder, Path, Site
+from tensorscope.results.growth import Diff, Freed, Leaks
+from tensorscope.results.snapshot import Allocation, Snapshot, Variable
+from tensorscope.results.why import Refs, Why
 
-__all__ = ["Error"]
+__all__ = [
+    "Allocation",
+    "Diff",
+    "Error",
+    "Finding",
+    "Freed",
+    "Holder",
+    "Leaks",
+    "Path",
+    "Refs",
+    "Site",
+    "Snapshot",
+    "Variable",
+    "Why",
+    "free",
+    "leaks",
+    "refs",
+    "snapshot",
+    "why",
+]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from tensorscope.frontends import ipython
+
+    ipython.load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from tensorscope.frontends import ipython
+
+    ipython.unload(shell)

@@ -52,3 +52,25 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.message}\nfix: {self.fix}" if self.fix else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """How a holder reaches a buffer or object, and `count` like it.
+
+    `expression` is Python wherever Python can say it; a step in angle brackets is one that only
+    native code can take. `summary` is shorter, and has `[*]` where the like paths differ.
+    """
+
+    holder: Holder
+    expression: str
+    summary: str
+    description: str = ""
+    nbytes: int = 0
+    count: int = 1
+    exact: bool = True
+    inferred: bool = False  # a step was deduced from addresses
+    site: Site | None = None
+
+    def __str__(self) -> str:
+        return self.expression

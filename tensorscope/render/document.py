@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Style = Literal["plain", "code", "strong", "muted"]
+# A name is code that plain text sets off with backticks.
+Style = Literal["plain", "code", "name", "strong", "muted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +45,18 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class Listing:
+    """Lines of code to paste."""
+
+    code: str
+
+
+@dataclass(frozen=True, slots=True)
 class Break:
     """A blank line between two parts of a report."""
 
 
-Block = Paragraph | Table | Break
+Block = Paragraph | Table | Listing | Break
 
 
 def paragraph(*parts: str | Span) -> Paragraph:
@@ -57,6 +65,10 @@ def paragraph(*parts: str | Span) -> Paragraph:
 
 def code(text: str) -> Span:
     return Span(text, "code")
+
+
+def name(text: str) -> Span:
+    return Span(text, "name")
 
 
 def strong(text: str) -> Span:

@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from tensorscope.render.document import Block, Break, Column, Paragraph, Style, Table, printable
+from tensorscope.render.document import (
+    Block,
+    Break,
+    Column,
+    Listing,
+    Paragraph,
+    Style,
+    Table,
+    printable,
+)
 
 _MARKUP: dict[Style, str] = {
     "plain": "{}",
     "code": "<code>{}</code>",
+    "name": "<code>{}</code>",
     "strong": "<strong>{}</strong>",
     "muted": '<span style="opacity:0.7">{}</span>',
 }
@@ -27,6 +37,9 @@ def _block(block: Block) -> str:
         case Paragraph(spans):
             content = "".join(_styled(span.text, span.style) for span in spans)
             return f'<p style="margin:0.3em 0">{content}</p>'
+        case Listing(code):
+            lines = "\n".join(escape(printable(line)) for line in code.split("\n"))
+            return f'<pre style="margin:0.3em 0 0.3em 1.5em"><code>{lines}</code></pre>'
         case Table():
             return _table(block)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from tensorscope.render.document import Block, Break, Paragraph, Table, printable
+from tensorscope.render.document import Block, Break, Listing, Paragraph, Span, Table, printable
 
 _GAP = "   "
 
@@ -18,9 +18,15 @@ def _lines(block: Block) -> Iterator[str]:
         case Break():
             yield ""
         case Paragraph(spans):
-            yield "".join(printable(span.text) for span in spans)
+            yield "".join(map(_span, spans))
+        case Listing(code):
+            yield from (f"    {printable(line)}" for line in code.split("\n"))
         case Table():
             yield from _table_lines(block)
+
+
+def _span(span: Span) -> str:
+    return f"`{printable(span.text)}`" if span.style == "name" else printable(span.text)
 
 
 def _table_lines(table: Table) -> Iterator[str]:

@@ -1,0 +1,4 @@
+from tensorscope._native.column cimport Contents
+
+
+cdef object export(Contents contents)

@@ -1,0 +1,243 @@
+# distutils: language = c++
+"""Shortest paths, one by one or grouped by their shape."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport NONE, Edge, Graph, Node, node_count
+from tensorscope._native.graph.numbers cimport export
+
+from tensorscope._native.graph.numbers import Numbers
+
+cdef enum:
+    # How a step takes part in a path's shape.
+    NAME = 0
+    KEY = 1  # one item among many, unless it follows OPENS_NAMES
+    INDEX = 2  # one item among many
+    OPENS_NAMES = 3
+
+STEP_CLASSES = {"NAME": NAME, "KEY": KEY, "INDEX": INDEX, "OPENS_NAMES": OPENS_NAMES}
+
+cdef enum:
+    ANY_ITEM = 1
+    # Steps beyond this depth no longer tell shapes apart.
+    DEEPEST_SHAPE = 48
+
+
+cdef struct Visit:
+    Node node
+    Edge edge  # by which it was reached
+    uint32_t parent  # index of that edge's source among the visits
+
+
+@cython.final
+cdef class Reach:
+    """A breadth-first search from `starts`.
+
+    It takes no edge that has a `skip` flag, lacks an `only` flag, or is among `cut`. It enters only
+    the nodes of `within`, if that is given, and goes no further from those of `stops`.
+    """
+
+    cdef Graph graph
+    cdef Column[Visit] visits
+    cdef Column[uint32_t] index_of  # by node, from 1
+
+    def __init__(
+        self,
+        Graph graph not None,
+        starts,
+        uint8_t skip,
+        *,
+        uint8_t only=0,
+        Reach within=None,
+        stops=(),
+        cut=(),
+    ):
+        cdef Column[uint8_t] is_stop, is_cut
+        cdef size_t index = 0, edge
+        cdef Node node
+        self.graph = graph
+        self.index_of.zeros(node_count(graph))
+        mark(is_stop, node_count(graph), stops)
+        mark(is_cut, graph.targets.size, cut)
+        for node in starts:
+            graph.check(node)
+            self.enter(Visit(node, NONE, NONE))
+        while index < self.visits.size:
+            node = self.visits[index].node
+            if not (is_stop.size and is_stop[node]):
+                for edge in range(graph.first[node], graph.first[node + 1]):
+                    if graph.flags[edge] & skip or is_cut.size and is_cut[edge]:
+                        continue
+                    if graph.flags[edge] & only != only:
+                        continue
+                    if within is None or within.has(graph.targets[edge]):
+                        self.enter(Visit(graph.targets[edge], edge, index))
+            index += 1
+
+    cdef inline int enter(self, Visit visit) except -1:
+        if not self.index_of[visit.node]:
+            self.visits.push(visit)
+            self.index_of[visit.node] = self.visits.size
+        return 0
+
+    cdef inline bint has(self, size_t node) noexcept:
+        return node < self.index_of.size and self.index_of[node]
+
+    cdef Visit visit_of(self, size_t node) except *:
+        if not self.has(node):
+            raise KeyError(node)
+        return self.visits[self.index_of[node] - 1]
+
+    def __contains__(self, size_t node):
+        return self.has(node)
+
+    def nodes(self):
+        cdef Column[Node] found
+        cdef size_t index
+        for index in range(self.visits.size):
+            found.push(self.visits[index].node)
+        return export(found.contents())
+
+    def among(self, const Node[::1] nodes not None, bint reached=True):
+        """Those of `nodes` that were reached, or that were not, in the order given."""
+        cdef Column[Node] found
+        cdef Py_ssize_t index
+        for index in range(nodes.shape[0]):
+            if self.has(nodes[index]) == reached:
+                found.push(nodes[index])
+        return export(found.contents())
+
+    def edge_to(self, size_t node):
+        """The edge by which a node was reached, or None for a start."""
+        cdef Edge edge = self.visit_of(node).edge
+        return None if edge == NONE else edge
+
+    def path(self, size_t node):
+        """The edges of a shortest path to a node that was reached."""
+        cdef Visit visit = self.visit_of(node)
+        edges = []
+        while visit.edge != NONE:
+            edges.append(visit.edge)
+            visit = self.visits[visit.parent]
+        edges.reverse()
+        return edges
+
+
+cdef int mark(Column[uint8_t]& marks, size_t length, indexes) except -1:
+    cdef size_t index
+    for index in indexes:
+        if index >= length:
+            raise IndexError(index)
+        if not marks.size:
+            marks.zeros(length)
+        marks[index] = True
+    return 0
+
+
+cdef struct Shape:
+    uint64_t hash  # of all its steps
+    uint64_t step
+    uint32_t parent
+    uint32_t depth
+
+
+@cython.final
+cdef class Shapes:
+    """The paths of a search with indexes and keys folded, as in `history[*].loss`.
+
+    A name that repeats, as along a linked list, counts once. Shapes are identified by a hash that
+    depends only on `step_hashes`, so they can be compared between snapshots.
+    """
+
+    cdef Reach reach
+    cdef const uint32_t[::1] steps, positions
+    cdef Column[Shape] shapes
+    cdef Column[uint32_t] shape_of  # by visit
+
+    def __init__(
+        self,
+        Reach reach not None,
+        const uint32_t[::1] steps not None,
+        const uint32_t[::1] positions not None,
+        const uint8_t[::1] step_classes not None,
+        const uint64_t[::1] step_hashes not None,
+    ):
+        cdef dict numbers = {}
+        cdef size_t index
+        cdef Visit visit
+        cdef Shape above
+        cdef uint32_t parent, number = 0
+        cdef uint64_t step, hash
+        cdef uint8_t step_class
+        cdef Edge previous
+        self.reach = reach
+        self.steps, self.positions = steps, positions
+        self.shapes.push(Shape(0, 0, NONE, 0))
+        for index in range(reach.visits.size):
+            visit = reach.visits[index]
+            if visit.edge == NONE:
+                self.shape_of.push(0)
+                continue
+            parent = self.shape_of[visit.parent]
+            above = self.shapes[parent]
+            previous = reach.visits[visit.parent].edge
+            step, step_class = step_hashes[steps[visit.edge]], step_classes[steps[visit.edge]]
+            if step_class == INDEX or steps[visit.edge] == 0 and positions[visit.edge] != NONE:
+                step = ANY_ITEM
+            elif step_class == KEY:
+                if previous == NONE or step_classes[steps[previous]] != OPENS_NAMES:
+                    step = ANY_ITEM
+
+            if step == above.step != ANY_ITEM or above.depth == DEEPEST_SHAPE:
+                number = parent
+            # Siblings come together, so the last shape is usually the right one.
+            elif self.shapes[number].parent != parent or self.shapes[number].step != step:
+                hash = (above.hash ^ above.hash >> 29) * 0x9E3779B97F4A7C15ULL + step
+                number = numbers.setdefault(hash, self.shapes.size)
+                if number == self.shapes.size:
+                    self.shapes.push(Shape(hash, step, parent, above.depth + 1))
+            self.shape_of.push(number)
+
+    def group(self, const Node[::1] nodes not None):
+        """A dict from each shape's hash to those of `nodes` that have it, in the order given."""
+        cdef dict groups = {}
+        cdef Py_ssize_t index
+        cdef uint32_t number, latest = NONE
+        members = None
+        for index in range(nodes.shape[0]):
+            if not self.reach.has(nodes[index]):
+                continue
+            number = self.shape_of[self.reach.index_of[nodes[index]] - 1]
+            if number != latest:
+                latest = number
+                members = groups.get(self.shapes[number].hash)
+                if members is None:
+                    members = groups[self.shapes[number].hash] = Numbers("I")
+            members.append(nodes[index])
+        return groups
+
+    def varying_edges(self, const Node[::1] members not None):
+        """The edges on the path to the first member where other members' paths have another step."""
+        cdef Column[uint8_t] seen
+        cdef dict first_edges = {}
+        cdef set varying = set()
+        cdef Py_ssize_t index
+        cdef uint32_t visit
+        cdef Edge edge, first
+        seen.zeros(self.reach.visits.size)
+        for index in range(members.shape[0]):
+            self.reach.visit_of(members[index])
+            visit = self.reach.index_of[members[index]] - 1
+            while self.reach.visits[visit].edge != NONE and not seen[visit]:
+                seen[visit] = True
+                edge = self.reach.visits[visit].edge
+                first = first_edges.setdefault(self.shape_of[visit], edge)
+                if index and (
+                    self.steps[edge] != self.steps[first]
+                    or self.positions[edge] != self.positions[first]
+                ):
+                    varying.add(first)
+                visit = self.reach.visits[visit].parent
+        return varying

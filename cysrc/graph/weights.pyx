@@ -1,0 +1,94 @@
+# distutils: language = c++
+"""Columns of sizes, computed over a whole graph."""
+
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport BORROWED, VIEW, Graph, Node, node_count
+from tensorscope._native.graph.numbers cimport export
+
+
+def bytes_in_use(
+    Graph reverse not None,
+    const Node[::1] buffers not None,
+    const uint64_t[::1] sizes not None,
+    const uint32_t[::1] node_kinds not None,
+    const uint64_t[::1] kind_bytes not None,
+):
+    """For each buffer, at most how many of its bytes anything can still use.
+
+    A buffer is used through the views that something other than a view refers to. `kind_bytes`
+    gives the size of each kind of view; 0 means that it can use all of the buffer.
+    """
+    cdef Column[uint64_t] used
+    cdef Column[uint32_t] stamps
+    cdef Column[Node] pending
+    cdef Py_ssize_t index
+    cdef size_t edge
+    cdef Node node, source
+    cdef bint exposed
+    used.zeros(buffers.shape[0])
+    stamps.zeros(node_count(reverse))
+    for index in range(buffers.shape[0]):
+        reverse.check(buffers[index])
+        pending.push(buffers[index])
+        while pending.size:
+            node = pending.pop()
+            exposed = False
+            for edge in range(reverse.first[node], reverse.first[node + 1]):
+                source = reverse.targets[edge]
+                if reverse.flags[edge] & BORROWED:
+                    continue
+                if not reverse.flags[edge] & VIEW:
+                    exposed = True
+                elif stamps[source] != index + 1:
+                    stamps[source] = index + 1
+                    pending.push(source)
+            if exposed:
+                used[index] += kind_bytes[node_kinds[node]] or sizes[index]
+        used[index] = min(used[index], sizes[index])
+    return export(used.contents())
+
+
+def scatter(size_t length, const Node[::1] nodes not None, const uint64_t[::1] values not None):
+    """A column of `length` zeros, but for the `values` at the `nodes`."""
+    cdef Column[uint64_t] column
+    cdef Py_ssize_t index
+    column.zeros(length)
+    for index in range(nodes.shape[0]):
+        if nodes[index] >= length:
+            raise IndexError(f"no node {nodes[index]}")
+        column[nodes[index]] = values[index]
+    return export(column.contents())
+
+
+ctypedef fused Number:
+    uint32_t
+    uint64_t
+
+
+def gather(const Number[::1] column not None, const uint32_t[::1] indexes not None):
+    """The values of a column at these indexes."""
+    cdef Column[Number] values
+    cdef Py_ssize_t index
+    for index in range(indexes.shape[0]):
+        values.push(column[indexes[index]])
+    return export(values.contents())
+
+
+def total(const uint64_t[::1] weights not None, const Node[::1] nodes not None):
+    cdef uint64_t result = 0
+    cdef Py_ssize_t index
+    for index in range(nodes.shape[0]):
+        result += weights[nodes[index]]
+    return result
+
+
+def select(const uint32_t[::1] codes not None, const uint8_t[::1] wanted not None):
+    """The indexes whose code is true in `wanted`."""
+    cdef Column[uint32_t] found
+    cdef Py_ssize_t index
+    for index in range(codes.shape[0]):
+        if wanted[codes[index]]:
+            found.push(index)
+    return export(found.contents())

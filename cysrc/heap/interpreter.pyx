@@ -1,0 +1,274 @@
+# distutils: language = c++
+# distutils: sources = cysrc/heap/cpython.c
+"""Start the walk from what the interpreter holds: the collector's lists and the running threads."""
+
+import gc
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport INFERRED, NONE, Graph, Node
+from tensorscope._native.heap.cpython cimport (
+    Py_DECREF,
+    Py_REFCNT,
+    Py_TYPE,
+    PyAnySet_Check,
+    PyCell_Check,
+    PyCell_GET,
+    PyDict_Check,
+    PyInterpreterState_Get,
+    PyInterpreterState_ThreadHead,
+    PyMethod_Check,
+    PyThreadState,
+    PyThreadState_Get,
+    PyThreadState_Next,
+    PyTuple_Check,
+    ts_allocation_count,
+    ts_calling_frame,
+    ts_frame,
+    ts_frame_info,
+    ts_frame_slot,
+    ts_innermost_frame,
+    ts_interpreter_is_readable,
+    ts_read_frame,
+    ts_set_allocation_count,
+    ts_slot_is_cell,
+    ts_thread_ident,
+    ts_visit_exit_callbacks,
+    ts_visit_thread_state,
+    ts_visit_tracked,
+)
+from tensorscope._native.heap.labels cimport local_step
+from tensorscope._native.heap.table cimport FROZEN, Heap, discover
+from tensorscope._native.heap.walk cimport Walk, is_leaf
+
+
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
+
+
+@cython.final
+cdef class CollectorPause:
+    """No collection starts inside the block, nor afterwards because of what it allocated."""
+
+    cdef bint was_enabled
+    cdef int allocations
+
+    def __enter__(self):
+        self.was_enabled = PyGC_Disable()
+        self.allocations = ts_allocation_count() if ts_interpreter_is_readable() else -1
+
+    def __exit__(self, *exception):
+        if self.allocations >= 0:
+            ts_set_allocation_count(min(self.allocations, ts_allocation_count()))
+        if self.was_enabled:
+            PyGC_Enable()
+
+
+cdef struct Operand:
+    Node frame
+    PyObject* address
+
+
+@cython.final
+cdef class Interpreter:
+    """Walks the whole process as one step, during which no other thread runs."""
+
+    # Tuples of a thread's identifier, a node for its state, and its frames from the innermost.
+    # Each frame is a tuple of its node, its code and its line.
+    cdef readonly list threads
+    cdef readonly object exit_callbacks  # a node
+    cdef readonly bint complete  # false if frozen objects and exit callbacks could not be read
+    cdef readonly Py_ssize_t watched_refcount
+
+    cdef Heap heap
+    cdef Node source
+    cdef uint8_t traits
+    cdef Column[Operand] operands
+    cdef dict frame_holding
+
+    def __init__(self, Walk walk not None, bint read_internals=True):
+        self.heap = walk.heap
+        self.frame_holding = {}
+        self.complete = read_internals and ts_interpreter_is_readable()
+        if self.heap.watched_pointer:
+            self.watched_refcount = Py_REFCNT(self.heap.watched_pointer) - 1
+            discover(self.heap, self.heap.watched_pointer)
+        self.seed()
+        self.threads = self.read_threads()
+        walk.catch_up()
+        self.recognise_operands()
+        self.recognise_temporaries()
+
+    cdef int seed(self) except -1:
+        self.exit_callbacks = self.source = self.heap.append(NULL, 0)
+        if self.complete:
+            self.traits = FROZEN
+            ts_visit_tracked(True, seed_with, <void*>self)
+            self.traits = 0
+            ts_visit_tracked(False, seed_with, <void*>self)
+            return ts_visit_exit_callbacks(hold_exit_callback, <void*>self)
+
+        cdef list tracked = gc.get_objects()
+        cdef Py_ssize_t index
+        for index in range(len(tracked)):
+            self.heap.unexplained[discover(self.heap, <PyObject*>tracked[index])] -= 1
+        return 0
+
+    cdef Node hold(self, PyObject* value, str step) except? 0:
+        """Record that `source` holds a value."""
+        if not value or is_leaf(value) and value != self.heap.watched_pointer:
+            return NONE
+        cdef Node node = discover(self.heap, value)
+        self.heap.unexplained[node] -= 1
+        self.heap.add_link(self.source, node, step, NONE, 0)
+        self.frame_holding[node] = self.source
+        return node
+
+    cdef list read_threads(self):
+        cdef PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get())
+        cdef ts_frame* frame
+        threads = []
+        while thread:
+            state = self.source = self.heap.append(NULL, 0)
+            ts_visit_thread_state(thread, hold_thread_state, <void*>self)
+            frames = []
+            frame = ts_innermost_frame(thread)
+            while frame:
+                frames.append(self.read_frame(frame))
+                frame = ts_calling_frame(frame)
+            threads.append((ts_thread_ident(thread), state, frames))
+            thread = PyThreadState_Next(thread)
+        return threads
+
+    cdef tuple read_frame(self, ts_frame* frame):
+        cdef ts_frame_info info = ts_read_frame(frame)
+        cdef PyObject* value
+        cdef int index, counted
+        self.source = self.heap.append(NULL, 0)
+        for index in range(info.slots):
+            value = ts_frame_slot(frame, index, &counted)
+            if not value or not counted:
+                continue
+            if index >= info.live_slots:
+                self.operands.push(Operand(self.source, value))
+            elif index >= info.variables:
+                self.hold(value, ".<operand>")
+            else:
+                self.hold(value, local_step(frame, index))
+        self.hold(info.function, ".<function>")
+        self.hold(info.locals, ".f_locals")
+        self.hold(info.object, ".<frame object>")
+        return self.source, <object>info.code, info.line
+
+    cdef int recognise_operands(self) except -1:
+        """Where a stack's depth is unknown, a slot counts if its object has a reference to spare."""
+        cdef size_t index
+        cdef Node node
+        for index in range(self.operands.size):
+            node = self.heap.lookup(self.operands[index].address)
+            if node != NONE and self.heap.unexplained[node] > 0:
+                self.infer(self.operands[index].frame, node, ".<operand>")
+        return 0
+
+    cdef int infer(self, Node frame, Node node, str step) except -1:
+        self.heap.unexplained[node] -= 1
+        self.heap.add_link(frame, node, step, NONE, INFERRED)
+        self.frame_holding[node] = frame
+        return 0
+
+    cdef int recognise_temporaries(self) except -1:
+        """Deal with the containers that only C code refers to."""
+        cdef Heap heap = self.heap
+        cdef PyObject* pointer
+        cdef size_t node
+        cdef Node frame
+        cdef bint only_native
+        for node in range(heap.objects.size):
+            if heap.unexplained[node] <= 0:
+                continue
+            pointer = heap.objects[node]
+            only_native = heap.unexplained[node] == Py_REFCNT(pointer) - 1
+            if not only_native:
+                continue
+            # A call through C packs its arguments anew, and a new thread keeps its bound method.
+            if PyTuple_Check(pointer) or PyDict_Check(pointer) or PyMethod_Check(pointer):
+                frame = self.frame_holding_contents(node)
+                if frame != NONE:
+                    self.infer(frame, node, ".<arguments>")
+            # Another thread may be filling this one, and would fail if it had a second owner.
+            if Py_REFCNT(pointer) == 2 and (PyTuple_Check(pointer) or PyAnySet_Check(pointer)):
+                heap.descriptions[node] = Py_TYPE(pointer).tp_name.decode()
+                heap.objects[node] = NULL
+                heap.nodes.slot(pointer)[0] = 0
+                Py_DECREF(pointer)
+        return 0
+
+    cdef Node frame_holding_contents(self, Node container) except? 0:
+        cdef Graph graph = self.heap.references
+        cdef size_t edge
+        frame = NONE
+        for edge in range(graph.first[container], graph.first[container + 1]):
+            if self.heap.objects[graph.targets[edge]] and is_leaf(
+                self.heap.objects[graph.targets[edge]]
+            ):
+                continue
+            frame = self.frame_holding.get(graph.targets[edge])
+            if frame is None:
+                return NONE
+        return frame
+
+
+cdef int seed_with(PyObject* pointer, void* context) except -1:
+    cdef Node node
+    if Py_REFCNT(pointer) > 0:  # or it is being destroyed
+        node = discover((<Interpreter>context).heap, pointer)
+        (<Interpreter>context).heap.traits[node] = (<Interpreter>context).traits
+    return 0
+
+
+cdef int hold_exit_callback(PyObject* value, void* context) except -1:
+    (<Interpreter>context).hold(value, ".<callback>")
+    return 0
+
+
+cdef int hold_thread_state(const char* name, PyObject* value, void* context) except -1:
+    (<Interpreter>context).hold(value, f"<{name.decode()}>")
+    return 0
+
+
+def calling_scopes():
+    """For each frame of this thread, from the innermost: its file, globals and locals.
+
+    Unlike `frame.f_locals`, this leaves no copy of the locals behind in the frame.
+    """
+    cdef ts_frame* frame = ts_innermost_frame(PyThreadState_Get())
+    cdef ts_frame_info info
+    scopes = []
+    while frame:
+        info = ts_read_frame(frame)
+        scopes.append((<object>info.code.co_filename, <object>info.globals, locals_of(frame)))
+        frame = ts_calling_frame(frame)
+    return scopes
+
+
+cdef dict locals_of(ts_frame* frame):
+    cdef ts_frame_info info = ts_read_frame(frame)
+    cdef PyObject* value
+    cdef int index, counted
+    cdef dict found = {}
+    if info.locals and info.locals != info.globals and PyDict_Check(info.locals):
+        found.update(dict.items(<object>info.locals))
+    for index in range(info.variables):
+        name = (<tuple>info.names)[index]
+        value = ts_frame_slot(frame, index, &counted)
+        if value and ts_slot_is_cell(frame, index) and PyCell_Check(value):
+            value = PyCell_GET(value)
+        if value:
+            found[name] = <object>value
+        else:
+            found.pop(name, None)
+    return found

@@ -1,0 +1,143 @@
+# distutils: language = c++
+"""Follow pointers in native structs, where a wrong guess must not crash the kernel."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE
+from cpython.exc cimport PyErr_SetFromErrno
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.stdint cimport uintptr_t
+
+from tensorscope._native.graph.index cimport NONE
+from tensorscope._native.heap.cpython cimport (
+    Py_DECREF,
+    Py_SIZE,
+    Py_TYPE,
+    PyBufferProcs,
+    PyType_IsSubtype,
+    Type,
+    derives_from,
+)
+from tensorscope._native.heap.ndarray cimport Array, Arrays, Span, span_of
+from tensorscope._native.heap.table cimport IMMORTAL, Heap, discover
+
+
+cdef extern from "safe_copy.h":
+    int ts_open_channel(int channel[2])
+    void ts_close_channel(int channel[2])
+    size_t ts_copy_safely(int channel[2], const void* source, void* copy, size_t size)
+
+
+cdef extern from "Python.h":
+    Type PyBytes_Type, PyByteArray_Type
+    char* PyBytes_AS_STRING(PyObject*)
+    char* PyByteArray_AS_STRING(PyObject*)
+
+cdef enum:
+    PAGE = 4096
+    MOST_WORDS = 256
+
+
+@cython.final
+cdef class Memory:
+    cdef Heap heap
+    cdef Arrays arrays
+    cdef int channel[2]
+    cdef bint is_open
+
+    def __init__(self, Heap heap not None, Arrays arrays not None):
+        self.heap = heap
+        self.arrays = arrays
+
+    def __dealloc__(self):
+        if self.is_open:
+            ts_close_channel(self.channel)
+
+    cdef size_t copy(self, uintptr_t address, uintptr_t* words, size_t count) except? 0:
+        """Returns how many of the words could be read."""
+        cdef size_t size = count * sizeof(uintptr_t), done = 0, part
+        if address < PAGE or address % sizeof(uintptr_t):
+            return 0
+        if not self.is_open:
+            if ts_open_channel(self.channel) < 0:
+                PyErr_SetFromErrno(OSError)
+            self.is_open = True
+        while done < size:
+            part = min(size - done, PAGE - (address + done) % PAGE)
+            if not ts_copy_safely(self.channel, <char*>address + done, <char*>words + done, part):
+                break
+            done += part
+        return done // sizeof(uintptr_t)
+
+    def words(self, uintptr_t address, size_t count):
+        """The machine words at any address. Those that cannot be read are 0."""
+        cdef uintptr_t words[MOST_WORDS]
+        if count > MOST_WORDS:
+            raise ValueError(f"at most {MOST_WORDS} words can be read at once")
+        cdef size_t index, readable = self.copy(address, words, count)
+        return [words[index] if index < readable else 0 for index in range(count)]
+
+    def exporter_at(self, uintptr_t address, uintptr_t data):
+        """The node of the array or bytes at `address`, if there is one and it covers `data`.
+
+        This finds objects that only native code refers to. Freed memory cannot pass for one: the
+        allocator overwrites the reference count with a pointer, or leaves it at zero.
+        """
+        cdef uintptr_t header[2]
+        cdef PyObject* pointer = <PyObject*>address
+        if self.heap.lookup(pointer) == NONE:
+            if self.copy(address, header, 2) < 2 or not 0 < header[0] < IMMORTAL:
+                return None
+            if <Type*>header[1] not in (self.arrays.type, &PyBytes_Type, &PyByteArray_Type):
+                return None
+            if not header[1]:
+                return None
+        cdef Span span = self.span(pointer)
+        if not span.address <= data < span.address + span.nbytes:
+            return None
+        return discover(self.heap, pointer)
+
+    def span_of_node(self, Py_ssize_t node):
+        """The address and size of what an array or bytes covers. The size is 0 for other nodes."""
+        self.heap.check(node)
+        cdef Span span = self.span(self.heap.objects[node])
+        return span.address, span.nbytes
+
+    cdef Span span(self, PyObject* pointer) except *:
+        cdef Array* array = <Array*>pointer
+        if not pointer:
+            return Span(0, 0)
+        if self.arrays.type and PyType_IsSubtype(Py_TYPE(pointer), self.arrays.type):
+            itemsize = self.arrays.dtype_of(array).itemsize
+            return span_of(array.data, array.ndim, array.shape, array.strides, itemsize)
+        if Py_TYPE(pointer) == &PyBytes_Type:
+            return Span(<uintptr_t>PyBytes_AS_STRING(pointer), Py_SIZE(pointer))
+        if Py_TYPE(pointer) == &PyByteArray_Type:
+            return Span(<uintptr_t>PyByteArray_AS_STRING(pointer), Py_SIZE(pointer))
+        return Span(0, 0)
+
+
+def trusted_words(uintptr_t address, size_t count):
+    """The words at an address that a library has just vouched for. This makes no system call."""
+    cdef size_t index
+    return [(<uintptr_t*>address)[index] for index in range(count)]
+
+
+def exported_span(exporter, type base not None):
+    """The address and size of a contiguous buffer, without running a subclass's __buffer__."""
+    cdef PyBufferProcs* slots = (<Type*><PyObject*>base).tp_as_buffer
+    cdef Py_buffer export
+    if not slots or not derives_from(Py_TYPE(<PyObject*>exporter), base):
+        raise TypeError(f"{base.__name__} does not export this object's memory")
+    slots.bf_getbuffer(<PyObject*>exporter, &export, PyBUF_SIMPLE)
+    span = <uintptr_t>export.buf, export.len
+    if slots.bf_releasebuffer:
+        slots.bf_releasebuffer(<PyObject*>exporter, &export)
+    Py_DECREF(<PyObject*>exporter)
+    return span
+
+
+def open_capsule(capsule):
+    """A capsule's name and the address that it holds."""
+    cdef const char* name = PyCapsule_GetName(capsule)
+    return <bytes>name if name else b"", <uintptr_t>PyCapsule_GetPointer(capsule, name)

@@ -1,0 +1,159 @@
+# distutils: language = c++
+# distutils: sources = cysrc/heap/cpython.c
+"""Decide which package each module, class, function and global object belongs to.
+
+Nearly every object leads to a class or a function, and from there to a module's globals. Anchoring
+those where they can be imported from is what keeps each variable from holding everything.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint32_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport NONE, Node
+from tensorscope._native.heap.address_map cimport AddressMap
+from tensorscope._native.heap.cpython cimport (
+    Py_TPFLAGS_HEAPTYPE,
+    Py_TYPE,
+    PyDict_Check,
+    PyDict_Next,
+    PyFunction_Check,
+    PyFunction_GET_GLOBALS,
+    PyFunction_GET_MODULE,
+    PyType_Check,
+    PyUnicode_CheckExact,
+    Type,
+    ts_instance_dict,
+)
+from tensorscope._native.heap.table cimport ANCHORED, OWNED, Heap
+from tensorscope._native.heap.walk cimport is_leaf
+
+
+cdef extern from "Python.h":
+    PyObject* PyDict_GetItem(PyObject* dict, object key)
+
+cdef enum:
+    UNKNOWN = 1
+    BUILTINS = 2
+
+
+# A dict of a package's globals or class attributes.
+cdef struct Scope:
+    PyObject* dict
+    Node node
+    uint32_t package
+
+
+cdef struct Import:
+    Node node
+    Scope scope
+
+
+@cython.final
+cdef class Packages:
+    cdef Heap heap
+    cdef dict namespace
+    cdef object namespace_name
+    cdef dict numbers
+    cdef AddressMap number_at  # of a module's name, or of a type
+    cdef Column[Scope] pending
+    cdef Column[Import] imports
+
+    def __init__(self, Heap heap not None, namespace):
+        self.heap = heap
+        self.namespace = <dict>namespace
+        self.namespace_name = dict.get(namespace, "__name__")
+        self.numbers = {None: UNKNOWN, "builtins": BUILTINS}
+
+    def add_module(self, Py_ssize_t node, str package):
+        """Claim the globals of a module that is already anchored."""
+        self.heap.check(node)
+        cdef PyObject* globals = ts_instance_dict(self.heap.objects[node])
+        cdef Node globals_node = self.heap.lookup(globals)
+        if globals_node != NONE and not self.heap.traits[globals_node] & ANCHORED:
+            self.heap.set_anchor(globals_node, node, ANCHORED)
+            self.pending.push(Scope(globals, globals_node, self.number(package)))
+
+    def claim(self):
+        """Anchor what the modules define, then what they import from no module that defines it."""
+        cdef Import found
+        while self.pending.size or self.imports.size:
+            if self.pending.size:
+                self.claim_scope(self.pending.pop())
+            else:
+                found = self.imports.pop()
+                self.claim_definition(found.node, found.scope)
+
+    cdef int claim_scope(self, Scope scope) except -1:
+        cdef Py_ssize_t position = 0
+        cdef PyObject* value
+        cdef Node node
+        cdef uint32_t home
+        while PyDict_Next(scope.dict, &position, NULL, &value):
+            if is_leaf(value):
+                continue
+            node = self.heap.lookup(value)
+            if node == NONE or self.heap.traits[node] & (ANCHORED | OWNED):
+                continue
+            home = self.home_of_definition(value)
+            if home == scope.package:
+                self.claim_definition(node, scope)
+            elif home:
+                self.imports.push(Import(node, scope))
+            elif self.home_of_type(Py_TYPE(value)) == scope.package != BUILTINS:
+                self.heap.set_anchor(node, scope.node, OWNED)
+        return 0
+
+    cdef int claim_definition(self, Node node, Scope scope) except -1:
+        cdef PyObject* value = self.heap.objects[node]
+        if self.heap.traits[node] & ANCHORED:
+            return 0
+        self.heap.set_anchor(node, scope.node, ANCHORED)
+        if PyType_Check(value) and (<Type*>value).tp_dict:
+            scope.dict = (<Type*>value).tp_dict
+            scope.node = self.heap.lookup(scope.dict)
+            if scope.node != NONE:
+                self.pending.push(scope)
+        return 0
+
+    cdef uint32_t home_of_definition(self, PyObject* value) except? 0:
+        """The package that defined a class or function. 0 for the user's, and for other objects."""
+        cdef PyObject* attributes
+        if PyFunction_Check(value):
+            if PyFunction_GET_GLOBALS(value) == <PyObject*>self.namespace:
+                return 0
+            return self.home_by_name(PyFunction_GET_MODULE(value))
+        if PyType_Check(value):
+            return self.home_of_type(<Type*>value)
+        # What a decorator such as lru_cache or jax.jit returns stands in for its function.
+        attributes = ts_instance_dict(value) if Py_TYPE(value).tp_call else NULL
+        if attributes and PyDict_Check(attributes) and PyDict_GetItem(attributes, "__wrapped__"):
+            return self.home_by_name(PyDict_GetItem(attributes, "__module__"))
+        return 0
+
+    cdef uint32_t home_of_type(self, Type* type) except? 0:
+        if type.tp_flags & Py_TPFLAGS_HEAPTYPE:
+            if not type.tp_dict:
+                return UNKNOWN
+            return self.home_by_name(PyDict_GetItem(type.tp_dict, "__module__"))
+        cdef uint32_t number = self.number_at.get(type)
+        if not number:
+            package, dot, _ = type.tp_name.decode(errors="replace").partition(".")
+            number = self.number(package) if dot else BUILTINS
+            self.number_at.slot(type)[0] = number
+        return number
+
+    cdef uint32_t home_by_name(self, PyObject* module_name) except? 0:
+        if not module_name or not PyUnicode_CheckExact(module_name):
+            return UNKNOWN
+        cdef uint32_t number = self.number_at.get(module_name)
+        if not number:
+            if type(self.namespace_name) is str and <str>module_name == self.namespace_name:
+                return 0
+            number = self.number((<str>module_name).partition(".")[0])
+            self.number_at.slot(module_name)[0] = number
+        return number
+
+    cdef uint32_t number(self, str package) except 0:
+        return self.numbers.setdefault(package, len(self.numbers) + 1)

@@ -1,0 +1,304 @@
+# distutils: language = c++
+"""Reduce the heap to the part that a snapshot keeps, as labelled columns of integers."""
+
+cimport cython
+from cpython.dict cimport PyDict_Size
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libcpp cimport bool as cbool
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.dominators cimport Dominators
+from tensorscope._native.graph.index cimport BORROWED, NONE, PACKAGED, Graph, Node
+from tensorscope._native.graph.numbers cimport export
+from tensorscope._native.heap.cpython cimport (
+    Py_SIZE,
+    Py_TYPE,
+    PyDict_Check,
+    PyList_Check,
+    PyTuple_Check,
+    PyType_IsSubtype,
+    derives_from,
+)
+from tensorscope._native.heap.holders cimport DOOMED, REACHED, Holdings
+from tensorscope._native.heap.labels cimport Labeller
+from tensorscope._native.heap.ndarray cimport Array, Arrays
+from tensorscope._native.heap.table cimport CUT, DESCRIBED, SIZE_UNIT, Buffer, Heap, Link
+
+cdef enum:
+    # Marks, beside those of Holdings.
+    LEADS_TO_MEMORY = 16
+    KEPT = 32
+    FROM_WATCHED = 64
+
+cdef enum:
+    # A node that keeps this many bytes of Python objects alive is worth showing.
+    HEAVY = 1_000_000
+    # But not each link of a long chain of them.
+    HEAVY_DEPTH = 12
+
+
+@cython.final
+cdef class Reduction:
+    """Keeps the holders, as the first nodes, and what leads to a buffer or dominates much memory.
+
+    `describe` is called once for each group of like objects, and for each instance of the
+    `individual` types. Its results, and the descriptions in the heap, make up `kinds`.
+    """
+
+    cdef readonly Graph graph
+    cdef readonly object edge_steps, edge_positions, node_kinds, node_object_bytes
+    cdef readonly object buffer_nodes, buffer_origins, buffer_addresses, buffer_sizes
+    cdef readonly list steps, kinds, origins
+    # By holder: the Python objects that it reaches and that no earlier holder does.
+    cdef readonly list first_object_bytes
+    cdef readonly object watched  # a node, or None
+
+    cdef Heap heap
+    cdef Holdings holdings
+    cdef Arrays arrays
+    cdef tuple individual
+    cdef Node watched_node
+    cdef Column[Node] kept
+    cdef Column[Node] renumbered  # from 1
+    cdef Column[uint64_t] retained  # by rank in `dominators`
+    cdef Dominators dominators
+
+    def __init__(
+        self,
+        Holdings holdings not None,
+        Arrays arrays not None,
+        list holders not None,
+        describe,
+        tuple individual not None,
+    ):
+        self.individual = individual
+        self.holdings = holdings
+        self.heap = holdings.heap
+        self.arrays = arrays
+        self.watched_node = self.find_watched()
+        cdef Graph reverse = holdings.graph.reversed()
+        self.weigh(reverse, holders)
+        self.select(reverse)
+        del reverse
+        self.renumber(holders)
+        self.copy_edges()
+        self.copy_nodes(describe)
+        self.copy_buffers()
+        self.holdings = self.heap = self.dominators = None
+        self.retained.clear()
+        self.renumbered.clear()
+
+    cdef Node find_watched(self) noexcept:
+        # It is discovered before any other object.
+        return 0 if self.heap.watched_pointer else NONE
+
+    cdef int weigh(self, Graph reverse, list holders) except -1:
+        """Sum the Python objects that each node dominates."""
+        cdef uint8_t skip = CUT | BORROWED | PACKAGED | DOOMED
+        self.dominators = Dominators(self.holdings.graph, reverse, holders, skip)
+        cdef Column[Node]* order = &self.dominators.order
+        cdef size_t rank
+        cdef uint64_t total
+        self.retained.zeros(order.size)
+        for rank in range(1, order.size):
+            if order.data[rank] < self.heap.sizes.size:
+                self.retained[rank] = <uint64_t>self.heap.sizes[order.data[rank]] * SIZE_UNIT
+
+        # The search ranks all that a holder reaches before it starts on the next.
+        self.first_object_bytes = []
+        bounds = [self.dominators.rank[holder] for holder in holders] + [order.size]
+        for index in range(len(holders)):
+            total = 0
+            for rank in range(<size_t>bounds[index], <size_t>bounds[index + 1]):
+                total += self.retained[rank]
+            self.first_object_bytes.append(total)
+        self.dominators.accumulate(self.retained.data)
+        return 0
+
+    cdef uint64_t object_bytes(self, Node node) noexcept:
+        cdef uint32_t rank = self.dominators.rank[node]
+        return self.retained[rank] if rank else 0
+
+    cdef int select(self, Graph reverse) except -1:
+        cdef uint8_t* marks = self.holdings.marks.data
+        cdef Column[Node] pending
+        cdef size_t index, edge
+        for index in range(self.heap.buffers.size):
+            pending.push(self.heap.buffers[index].node)
+        for index in range(1, self.retained.size):
+            if self.retained[index] >= HEAVY and not self.dominators.dominator[index]:
+                pending.push(self.dominators.order[index])
+        if self.watched_node != NONE:
+            pending.push(self.watched_node)
+            for edge in range(reverse.first[self.watched_node], reverse.first[self.watched_node + 1]):
+                pending.push(reverse.targets[edge])
+        reverse.spread(pending, marks, LEADS_TO_MEMORY, 0, CUT)
+
+        # Nothing else may hold the watched object, if it is the value of an expression.
+        if self.watched_node != NONE and not marks[self.watched_node] & REACHED:
+            pending.push(self.watched_node)
+            self.holdings.graph.spread(pending, marks, FROM_WATCHED, REACHED, CUT)
+        for index in range(self.holdings.marks.size):
+            if marks[index] & LEADS_TO_MEMORY and marks[index] & (REACHED | FROM_WATCHED):
+                marks[index] |= KEPT
+        return self.select_heavy()
+
+    cdef int select_heavy(self) except -1:
+        cdef Graph graph = self.holdings.graph
+        cdef Column[Node] level, below
+        cdef size_t index, edge
+        cdef uint32_t rank
+        cdef Node node
+        for index in range(1, self.retained.size):
+            if self.retained[index] >= HEAVY and not self.dominators.dominator[index]:
+                level.push(self.dominators.order[index])
+        for _ in range(HEAVY_DEPTH):
+            while level.size:
+                node = level.pop()
+                for edge in range(graph.first[node], graph.first[node + 1]):
+                    rank = self.dominators.rank[graph.targets[edge]]
+                    if not rank or self.retained[rank] < HEAVY:
+                        continue
+                    if self.dominators.dominator[rank] == self.dominators.rank[node]:
+                        self.dominators.dominator[rank] = NONE  # so that it is taken only once
+                        self.holdings.marks[graph.targets[edge]] |= KEPT
+                        below.push(graph.targets[edge])
+            level.swap(below)
+        return 0
+
+    cdef int renumber(self, list holders) except -1:
+        cdef size_t node
+        self.renumbered.zeros(self.holdings.marks.size)
+        for node in holders:
+            self.kept.push(node)
+            self.renumbered[node] = self.kept.size
+        for node in range(self.holdings.marks.size):
+            if self.holdings.marks[node] & KEPT and not self.renumbered[node]:
+                self.kept.push(node)
+                self.renumbered[node] = self.kept.size
+        if self.watched_node != NONE:
+            self.watched = self.renumbered[self.watched_node] - 1
+        return 0
+
+    cdef PyObject* object_of(self, Node node) noexcept:
+        return self.heap.objects[node] if node < self.heap.objects.size else NULL
+
+    cdef size_t first_link(self, Node source) noexcept:
+        cdef size_t low = 0, high = self.heap.links.size, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.heap.links[middle].source < source:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    cdef bint copy_edge(self, size_t edge) except -1:
+        """Returns whether the snapshot keeps it."""
+        cdef Node target = self.holdings.graph.targets[edge]
+        cdef uint8_t flags = self.holdings.graph.flags[edge]
+        if not self.renumbered[target] or flags & CUT and target != self.watched_node:
+            return False
+        if flags & CUT:
+            flags |= BORROWED | PACKAGED
+        self.graph.add_edge(self.renumbered[target] - 1, flags & ~(CUT | DOOMED))
+        return True
+
+    cdef int copy_edges(self) except -1:
+        cdef Graph full = self.holdings.graph
+        cdef Labeller labeller = Labeller(self.arrays)
+        cdef Column[uint32_t] steps, positions
+        cdef size_t index, edge, link, links_start, request
+        cdef Node node
+        cdef Link* added
+        self.graph = Graph()
+        for index in range(self.kept.size):
+            node = self.kept[index]
+            link = self.first_link(node)
+            links_start = full.first[node + 1] - (self.first_link(node + 1) - link)
+
+            labeller.requests.size = 0
+            for edge in range(full.first[node], links_start):
+                if self.copy_edge(edge):
+                    labeller.request(self.object_of(full.targets[edge]))
+            labeller.answer_requests(self.object_of(node))
+            for request in range(labeller.requests.size):
+                steps.push(labeller.requests[request].label.step)
+                positions.push(labeller.requests[request].label.position)
+
+            for edge in range(links_start, full.first[node + 1]):
+                added = &self.heap.links[link + edge - links_start]
+                if self.copy_edge(edge):
+                    steps.push(labeller.number(self.heap.steps[added.step]))
+                    positions.push(added.position)
+            self.graph.end_node()
+        self.edge_steps = export(steps.contents())
+        self.edge_positions = export(positions.contents())
+        self.steps = list(labeller.steps)
+        return 0
+
+    cdef object likeness(self, PyObject* pointer):
+        """A key that objects share if one description fits them all."""
+        cdef Array* array = <Array*>pointer
+        if self.arrays.type and PyType_IsSubtype(Py_TYPE(pointer), self.arrays.type):
+            shape = tuple([array.shape[axis] for axis in range(array.ndim)])
+            return <size_t>array.type, <size_t>array.dtype, shape
+        if PyList_Check(pointer) or PyTuple_Check(pointer):
+            return <size_t>Py_TYPE(pointer), Py_SIZE(pointer)
+        if PyDict_Check(pointer):
+            return <size_t>Py_TYPE(pointer), PyDict_Size(<object>pointer)
+        for cls in self.individual:
+            if derives_from(Py_TYPE(pointer), cls):
+                return (<size_t>pointer,)
+        return <size_t>Py_TYPE(pointer)
+
+    cdef int copy_nodes(self, describe) except -1:
+        cdef Column[uint32_t] kinds
+        cdef Column[uint64_t] object_bytes
+        cdef dict numbers = {}, known = {}
+        cdef PyObject* pointer
+        cdef size_t index
+        cdef Node node
+        for index in range(self.kept.size):
+            node = self.kept[index]
+            pointer = self.object_of(node)
+            if pointer and not self.heap.traits[node] & DESCRIBED:
+                key = self.likeness(pointer)
+                number = known.get(key)
+                if number is None:
+                    kind = describe(<object>pointer)
+                    number = known[key] = numbers.setdefault(kind, len(numbers))
+            else:
+                number = numbers.setdefault(self.heap.descriptions.get(node), len(numbers))
+            kinds.push(number)
+            object_bytes.push(self.object_bytes(node))
+        self.node_kinds = export(kinds.contents())
+        self.node_object_bytes = export(object_bytes.contents())
+        self.kinds = list(numbers)
+        return 0
+
+    cdef int copy_buffers(self) except -1:
+        """Largest first."""
+        cdef Column[uint32_t] nodes, origins
+        cdef Column[uint64_t] addresses, sizes
+        cdef Buffer buffer
+        cdef size_t index
+        self.heap.buffers.sort(is_larger)
+        for index in range(self.heap.buffers.size):
+            buffer = self.heap.buffers[index]
+            if self.renumbered[buffer.node]:
+                nodes.push(self.renumbered[buffer.node] - 1)
+                origins.push(buffer.origin)
+                addresses.push(buffer.address)
+                sizes.push(buffer.nbytes)
+        self.buffer_nodes = export(nodes.contents())
+        self.buffer_origins = export(origins.contents())
+        self.buffer_addresses = export(addresses.contents())
+        self.buffer_sizes = export(sizes.contents())
+        self.origins = list(self.heap.origins)
+        return 0
+
+
+cdef cbool is_larger(const Buffer& left, const Buffer& right) noexcept:
+    return left.nbytes > right.nbytes

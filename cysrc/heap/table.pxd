@@ -1,0 +1,86 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport Graph, Node
+from tensorscope._native.heap.address_map cimport AddressMap
+from tensorscope._native.heap.cpython cimport Py_INCREF, Py_REFCNT
+
+cdef enum:
+    # A node's traits.
+    ARRAY = 1  # an array or tensor, whose unexplained references always matter
+    BUFFER = 2  # owns a buffer
+    ANCHORED = 4  # only its anchor holds it
+    OWNED = 8  # holders other than the user's reach it only through its anchor
+    FROZEN = 16  # gc.freeze() took it from the collector
+    CLASS = 32
+    DESCRIBED = 64  # an adapter has told what memory it holds
+
+cdef enum:
+    # An edge flag: the reference exists, but paths do not run through it.
+    CUT = 128
+
+cdef enum:
+    # Higher counts belong to objects that never die.
+    IMMORTAL = 1 << 28
+    SIZE_UNIT = 8
+
+
+cdef struct Link:
+    Node source
+    Node target
+    uint32_t step  # index in Heap.steps
+    uint32_t position
+    uint8_t flags
+
+
+cdef struct Buffer:
+    Node node
+    uint32_t origin  # index in Heap.origins
+    uint64_t address
+    uint64_t nbytes
+
+
+@cython.final
+cdef class Heap:
+    # By node. A node without an object stands for something native, such as a tensor's storage.
+    cdef Column[PyObject*] objects
+    cdef Column[int32_t] unexplained
+    cdef Column[uint32_t] sizes  # in SIZE_UNIT
+    cdef Column[uint8_t] traits
+    cdef Column[Node] anchors
+    cdef AddressMap nodes  # node + 1
+
+    cdef Graph references  # what the walk saw
+    cdef Column[Link] links  # what was added to that
+    cdef list steps
+    cdef Column[Buffer] buffers
+    cdef dict origins
+    cdef dict descriptions
+
+    cdef readonly object watched
+    cdef PyObject* watched_pointer
+
+    cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0
+    cdef Node lookup(self, const void* address) noexcept
+    cdef int add_link(
+        self, Node source, Node target, str step, uint32_t position, uint8_t flags
+    ) except -1
+    cdef int add_buffer(
+        self, Node node, uint32_t origin, uint64_t address, uint64_t nbytes
+    ) except -1
+    cdef int set_anchor(self, Node node, Node anchor, uint8_t trait) except -1
+    cdef int check(self, Py_ssize_t node) except -1
+    cpdef uint32_t origin(self, str device, str library, bint exact=*, bint mapped=*) except? 0
+
+
+cdef inline Node discover(Heap heap, PyObject* pointer) except? 0:
+    """The object's node. A new one is pinned, and none of its references is explained yet."""
+    cdef uint32_t* slot = heap.nodes.slot(pointer)
+    cdef Py_ssize_t count
+    if slot[0] == 0:
+        count = Py_REFCNT(pointer)
+        slot[0] = heap.append(pointer, count if count < IMMORTAL else 0) + 1
+        Py_INCREF(pointer)
+    return slot[0] - 1

@@ -1,0 +1,256 @@
+# distutils: language = c++
+"""The heap as one capture sees it: a node for each object, and what is known about each."""
+
+cimport cython
+from libc.stdint cimport uintptr_t
+
+from tensorscope._native.graph.index cimport NONE, node_count
+from tensorscope._native.heap.cpython cimport Py_DECREF
+
+IMMORTAL_COUNT = IMMORTAL
+
+
+@cython.final
+cdef class Heap:
+    """Use it in a `with` block.
+
+    Every object in the table is pinned until the block ends. Adapters are Python code, so other
+    threads run between them, and would otherwise free objects that the table points to.
+    """
+
+    def __cinit__(self):
+        self.references = Graph()
+        self.steps = []
+        self.origins = {}
+        self.descriptions = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.watched_pointer = NULL
+        self.watched = None
+        unpin_all(self)
+        self.nodes.clear()
+        self.unexplained.clear()
+        self.sizes.clear()
+        self.traits.clear()
+        self.anchors.clear()
+        self.links.clear()
+        self.buffers.clear()
+        self.references = Graph()
+
+    def __dealloc__(self):
+        unpin_all(self)
+
+    def __len__(self):
+        return self.objects.size
+
+    def watch(self, target):
+        """Keep `target`, and all that refers to it, in the reduced graph."""
+        self.watched = target
+        self.watched_pointer = <PyObject*>target
+
+    # Nodes
+
+    cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0:
+        self.unexplained.push(unexplained)
+        self.sizes.push(0)
+        self.traits.push(0)
+        self.objects.push(pointer)
+        return self.objects.size - 1
+
+    cdef Node lookup(self, const void* address) noexcept:
+        """The node of the object at exactly this address, or NONE."""
+        cdef uint32_t found = self.nodes.get(address)
+        return found - 1 if found and self.objects[found - 1] == address else NONE
+
+    cdef int check(self, Py_ssize_t node) except -1:
+        if not 0 <= node < <Py_ssize_t>self.objects.size:
+            raise IndexError(f"no node {node}")
+        return 0
+
+    def find(self, uintptr_t address):
+        """The node of the object whose id is `address`, or None."""
+        cdef Node node = self.lookup(<void*>address)
+        return None if node == NONE else node
+
+    def node(self, target):
+        """The node of an object. One that the walk missed has its references taken on trust."""
+        cdef Node node = self.lookup(<PyObject*>target)
+        if node == NONE:
+            node = self.append(<PyObject*>target, 0)
+            Py_INCREF(<PyObject*>target)
+            self.nodes.slot(<PyObject*>target)[0] = node + 1
+        return node
+
+    def virtual(self, description):
+        """A new node that has no Python object."""
+        cdef Node node = self.append(NULL, 0)
+        self.descriptions[node] = description
+        return node
+
+    def object(self, Py_ssize_t node):
+        self.check(node)
+        return <object>self.objects[node] if self.objects[node] else None
+
+    def describe(self, Py_ssize_t node, description, bint array=False):
+        """Record what a node is, and that its memory is accounted for."""
+        self.check(node)
+        self.descriptions[node] = description
+        self.traits[node] |= DESCRIBED | (ARRAY if array else 0)
+
+    def is_described(self, Py_ssize_t node):
+        self.check(node)
+        return self.traits[node] & DESCRIBED != 0
+
+    # Reference counts
+
+    def unexplained_count(self, Py_ssize_t node):
+        self.check(node)
+        return max(self.unexplained[node], 0)
+
+    def explain(self, Py_ssize_t node):
+        """Account for one reference, if one is unexplained. Returns whether one was."""
+        self.check(node)
+        if self.unexplained[node] <= 0:
+            return False
+        self.unexplained[node] -= 1
+        return True
+
+    def add_unexplained(self, Py_ssize_t node, int count):
+        """Record references that a native count shows and nothing accounts for."""
+        self.check(node)
+        self.unexplained[node] = max(self.unexplained[node], 0) + count
+        self.traits[node] |= ARRAY
+
+    def unexplained_nodes(self):
+        cdef size_t node
+        return [
+            node
+            for node in range(self.objects.size)
+            if self.unexplained[node] > 0 and self.traits[node] & (ARRAY | BUFFER)
+        ]
+
+    # Edges
+
+    cdef int add_link(
+        self, Node source, Node target, str step, uint32_t position, uint8_t flags
+    ) except -1:
+        self.steps.append(step)
+        return self.links.push(Link(source, target, len(self.steps) - 1, position, flags))
+
+    def link(
+        self,
+        Py_ssize_t source,
+        Py_ssize_t target,
+        str step not None,
+        uint8_t flags=0,
+        uint32_t position=NONE,
+    ):
+        """Add an edge. It is written as `step`, followed by `[position]` if there is one."""
+        self.check(source)
+        self.check(target)
+        self.add_link(source, target, step, position, flags)
+
+    def refers(self, Py_ssize_t source, Py_ssize_t target):
+        """Whether the walk saw a reference from one node to the other."""
+        return find_reference(self, source, target) != NONE
+
+    def cut(self, Py_ssize_t source, Py_ssize_t target):
+        """Remove one reference that the walk saw. Returns whether there was one."""
+        cdef size_t edge = find_reference(self, source, target)
+        if edge != NONE:
+            self.references.flags[edge] |= CUT
+        return edge != NONE
+
+    def seal(self, Py_ssize_t node):
+        """Let no path run through this node."""
+        cdef size_t edge
+        self.references.check(node)
+        self.set_anchor(node, NONE, ANCHORED)
+        for edge in range(self.references.first[node], self.references.first[node + 1]):
+            self.references.flags[edge] |= CUT
+
+    cdef int set_anchor(self, Node node, Node anchor, uint8_t trait) except -1:
+        if self.anchors.size <= node:
+            self.anchors.extend(node + 1 - self.anchors.size)
+        self.anchors[node] = anchor
+        self.traits[node] = self.traits[node] & ~(ANCHORED | OWNED) | trait
+        return 0
+
+    def anchor(self, Py_ssize_t node, Py_ssize_t anchor):
+        """Let paths reach this node only from `anchor`."""
+        self.check(node)
+        self.check(anchor)
+        self.set_anchor(node, anchor, ANCHORED)
+
+    # Buffers
+
+    cpdef uint32_t origin(
+        self, str device, str library, bint exact=True, bint mapped=False
+    ) except? 0:
+        """A number for what many buffers have in common."""
+        return self.origins.setdefault((device, library, exact, mapped), len(self.origins))
+
+    cdef int add_buffer(
+        self, Node node, uint32_t origin, uint64_t address, uint64_t nbytes
+    ) except -1:
+        if nbytes and not self.traits[node] & BUFFER:
+            self.traits[node] |= BUFFER
+            self.buffers.push(Buffer(node, origin, address, nbytes))
+        return 0
+
+    def own(self, Py_ssize_t node, uint32_t origin, uint64_t address, uint64_t nbytes):
+        """Record that a buffer lives exactly as long as this node."""
+        self.check(node)
+        self.add_buffer(node, origin, address, nbytes)
+
+    def owners_within(self, str device, const uint64_t[::1] starts, const uint64_t[::1] ends):
+        """For sorted, disjoint ranges: each buffer that overlaps one.
+
+        Returns tuples of the range's index and the buffer's node, address and size.
+        """
+        cdef Column[uint8_t] on_device
+        cdef Py_ssize_t low, high, middle, count = min(starts.shape[0], ends.shape[0])
+        cdef size_t index
+        cdef Buffer buffer
+        for origin in self.origins:
+            on_device.push(origin[0] == device)
+        found = []
+        for index in range(self.buffers.size):
+            buffer = self.buffers[index]
+            if not on_device[buffer.origin]:
+                continue
+            low, high = 0, count
+            while low < high:
+                middle = (low + high) // 2
+                if ends[middle] <= buffer.address:
+                    low = middle + 1
+                else:
+                    high = middle
+            while low < count and starts[low] < buffer.address + buffer.nbytes:
+                found.append((low, buffer.node, buffer.address, buffer.nbytes))
+                low += 1
+        return found
+
+
+cdef size_t find_reference(Heap heap, Py_ssize_t source, Py_ssize_t target) except? 0:
+    cdef Graph graph = heap.references
+    cdef size_t edge
+    heap.check(source)
+    if <size_t>source < node_count(graph):
+        for edge in range(graph.first[source], graph.first[source + 1]):
+            if graph.targets[edge] == target and not graph.flags[edge] & CUT:
+                return edge
+    return NONE
+
+
+cdef void unpin_all(Heap heap) noexcept:
+    # A release can run any code, so the table gives up its objects first.
+    cdef Column[PyObject*] pinned
+    cdef size_t node
+    pinned.swap(heap.objects)
+    for node in range(pinned.size):
+        if pinned[node]:
+            Py_DECREF(pinned[node])

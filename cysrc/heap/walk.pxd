@@ -1,0 +1,76 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from tensorscope._native.column cimport Column
+from tensorscope._native.graph.index cimport Node
+from tensorscope._native.heap.address_map cimport AddressMap
+from tensorscope._native.heap.cpython cimport Type
+from tensorscope._native.heap.ndarray cimport Arrays, Span
+from tensorscope._native.heap.table cimport Heap
+
+
+cdef enum Family:
+    PLAIN
+    DICT
+    SET
+    CLASS_OBJECT
+    GENERATOR
+    WEAK_REFERENCE
+    NDARRAY
+    BYTES
+    BYTEARRAY
+    STDLIB_ARRAY
+    SNAPSHOT_COLUMN
+    MEMORYVIEW
+    MANAGED_BUFFER
+
+
+cdef struct TypeFacts:
+    Type* type
+    Family family
+    bint traversable
+    uint32_t subject  # index in Walk.subject_types, or NONE
+    uint32_t native_words  # the part of an instance that an extension laid out
+
+
+cdef struct Subject:
+    uint32_t index
+    Node node
+
+
+cdef struct Extension:
+    Node node
+    uint32_t words
+
+
+@cython.final
+cdef class Walk:
+    cdef readonly Heap heap
+    cdef Arrays arrays
+    cdef tuple subject_types
+    cdef Column[Subject] subjects
+    cdef Column[Extension] extensions
+    cdef readonly list loans
+
+    cdef Column[TypeFacts] types
+    cdef AddressMap type_numbers
+    cdef uint32_t recent_types[512]
+
+    # About the object being read.
+    cdef uint64_t size
+    cdef uint8_t edge_flags
+
+    cdef uint32_t numpy_origin, numpy_bound_origin, python_origin
+
+    cdef TypeFacts facts_of(self, Type* type) except *
+    cdef int refer(self, PyObject* child) except -1
+    cdef int read(self, Node node, PyObject* pointer) except -1
+    cdef int read_generator(self, PyObject* generator) except -1
+    cdef int read_array(self, Node node, PyObject* pointer) except -1
+    cdef int read_exporter(self, Node node, PyObject* pointer, Type* base) except -1
+    cdef int lend(self, PyObject* lender, Span span) except -1
+    cpdef int catch_up(self) except -1
+
+
+cdef bint is_leaf(PyObject* pointer) noexcept

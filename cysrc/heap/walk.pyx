@@ -1,0 +1,341 @@
+# distutils: language = c++
+# distutils: sources = cysrc/heap/cpython.c
+"""Read every object's references and size into the table.
+
+This is the collector's own method. Each node starts with all of its references unexplained, and
+each reference that is found explains one. What remains is held by something invisible.
+
+No Python code runs here, so no other thread does either.
+"""
+
+import array
+import collections
+import gc
+import types
+import weakref
+
+from tensorscope._native.graph.numbers import Numbers
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE
+
+from tensorscope._native.graph.index cimport HIDDEN, NONE, VIEW, node_count
+from tensorscope._native.heap.cpython cimport (
+    Py_DECREF,
+    Py_REFCNT,
+    Py_SIZE,
+    Py_TPFLAGS_HAVE_GC,
+    Py_TYPE,
+    PyType_IsSubtype,
+    PyUnicode_CHECK_INTERNED,
+    derives_from,
+    ts_frame,
+    ts_frame_info,
+    ts_frame_of,
+    ts_frame_slot,
+    ts_generator_exception,
+    ts_generator_is_running,
+    ts_object_size,
+    ts_read_frame,
+    ts_visit_string_keys,
+    ts_weak_referent,
+)
+from tensorscope._native.heap.ndarray cimport OWNS_DATA, Array, Dtype, element_count, span_of
+from tensorscope._native.heap.table cimport ARRAY, CLASS, IMMORTAL, SIZE_UNIT, discover
+
+
+cdef extern from "Python.h":
+    Type PyBool_Type, PyByteArray_Type, PyBytes_Type, PyCode_Type, PyFloat_Type, PyLong_Type
+    Type PyUnicode_Type
+    PyObject* Py_None
+
+    ctypedef struct ManagedBuffer "_PyManagedBufferObject":
+        Py_buffer master
+
+    ctypedef struct PySetObject:
+        Py_ssize_t mask
+
+cdef enum:
+    # Libraries hold thousands of short bytes objects. They count as Python objects, not buffers.
+    SMALLEST_BYTES_BUFFER = 1024
+
+# The first match decides.
+cdef tuple FAMILIES = (
+    (dict, DICT),
+    (set, SET),
+    (frozenset, SET),
+    (type, CLASS_OBJECT),
+    (types.GeneratorType, GENERATOR),
+    (types.CoroutineType, GENERATOR),
+    (types.AsyncGeneratorType, GENERATOR),
+    (weakref.ReferenceType, WEAK_REFERENCE),
+    (weakref.ProxyType, WEAK_REFERENCE),
+    (weakref.CallableProxyType, WEAK_REFERENCE),
+    (bytes, BYTES),
+    (bytearray, BYTEARRAY),
+    (Numbers, SNAPSHOT_COLUMN),
+    (array.array, STDLIB_ARRAY),
+    (memoryview, MEMORYVIEW),
+    (type(gc.get_referents(memoryview(b""))[0]), MANAGED_BUFFER),
+)
+# Common types that are known to hide nothing.
+cdef tuple TRANSPARENT = (
+    list,
+    tuple,
+    str,
+    int,
+    float,
+    property,
+    collections.deque,
+    types.BuiltinFunctionType,
+    types.CellType,
+    types.FrameType,
+    types.FunctionType,
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+    types.MethodDescriptorType,
+    types.MethodType,
+    types.ModuleType,
+    types.WrapperDescriptorType,
+)
+cdef Type* STDLIB_ARRAY_TYPE = <Type*><PyObject*>array.array
+
+
+class PythonClass:
+    """Has the tp_traverse that every class written in Python shares."""
+
+
+@cython.final
+cdef class Walk:
+    """Instances of `subject_types` are set aside for the adapters."""
+
+    def __init__(self, Heap heap not None, Arrays arrays not None, tuple subject_types not None):
+        self.heap = heap
+        self.arrays = arrays
+        self.subject_types = subject_types
+        self.loans = []
+        self.types.push(TypeFacts(NULL, PLAIN, False, NONE, 0))
+        self.numpy_origin = heap.origin("cpu", "numpy")
+        self.numpy_bound_origin = heap.origin("cpu", "numpy", False)
+        self.python_origin = heap.origin("cpu", "python")
+
+    cpdef int catch_up(self) except -1:
+        """Read each node that has not been read, and all that those lead to."""
+        cdef Heap heap = self.heap
+        cdef size_t node = node_count(heap.references)
+        while node < heap.objects.size:
+            if heap.objects[node]:
+                self.read(node, heap.objects[node])
+            heap.references.end_node()
+            node += 1
+        return 0
+
+    def take_subjects(self):
+        """The nodes found since the last call, as a list for each of `subject_types`."""
+        cdef list nodes = [[] for _ in self.subject_types]
+        cdef size_t index
+        for index in range(self.subjects.size):
+            (<list>nodes[self.subjects[index].index]).append(self.subjects[index].node)
+        self.subjects.clear()
+        return nodes
+
+    cdef TypeFacts facts_of(self, Type* type) except *:
+        cdef uint32_t* recent = &self.recent_types[(<size_t>type >> 4) % 509]
+        cdef uint32_t number
+        if self.types[recent[0]].type != type:
+            number = self.type_numbers.get(type)
+            if not number:
+                number = self.types.size
+                self.types.push(learn(type, self.arrays.type, self.subject_types))
+                self.type_numbers.slot(type)[0] = number
+            recent[0] = number
+        return self.types[recent[0]]
+
+    cdef int refer(self, PyObject* child) except -1:
+        # Strings and numbers outnumber all else. Most have one owner or live for ever, and so need
+        # no node. Interned strings are the interpreter's.
+        if is_leaf(child) and child != self.heap.watched_pointer:
+            if Py_REFCNT(child) == 1:
+                self.size += ts_object_size(child)
+                return 0
+            if Py_REFCNT(child) >= IMMORTAL or is_permanent(child):
+                return 0
+        cdef Node node = discover(self.heap, child)
+        self.heap.unexplained[node] -= 1
+        self.heap.references.targets.push(node)
+        return self.heap.references.flags.push(self.edge_flags)
+
+    cdef int read(self, Node node, PyObject* pointer) except -1:
+        cdef Type* type = Py_TYPE(pointer)
+        cdef TypeFacts facts = self.facts_of(type)
+        cdef PyObject* other
+        cdef Py_buffer* master
+        self.size = 0
+        self.edge_flags = VIEW if facts.family in (MEMORYVIEW, MANAGED_BUFFER) else 0
+
+        if facts.family == GENERATOR:
+            self.read_generator(pointer)
+        elif facts.traversable and (not type.tp_is_gc or type.tp_is_gc(pointer)):
+            type.tp_traverse(pointer, refer_to_child, <void*>self)
+        elif facts.family == CLASS_OBJECT and (<Type*>pointer).tp_dict:
+            self.refer((<Type*>pointer).tp_dict)
+        self.size += ts_object_size(pointer)
+
+        if facts.family == DICT:
+            ts_visit_string_keys(pointer, refer_to_child, <void*>self)
+        elif facts.family == SET:
+            if (<PySetObject*>pointer).mask > 7:  # or the table is inside the object
+                self.size += ((<PySetObject*>pointer).mask + 1) * 2 * sizeof(void*)
+        elif facts.family == CLASS_OBJECT:
+            self.heap.traits[node] |= CLASS
+        elif facts.family == WEAK_REFERENCE:
+            other = ts_weak_referent(pointer)
+            if other:
+                discover(self.heap, other)
+        elif facts.family == NDARRAY:
+            self.read_array(node, pointer)
+        elif facts.family == BYTES:
+            if Py_SIZE(pointer) >= SMALLEST_BYTES_BUFFER:
+                self.size -= Py_SIZE(pointer)
+                self.read_exporter(node, pointer, &PyBytes_Type)
+        elif facts.family == BYTEARRAY:
+            self.read_exporter(node, pointer, &PyByteArray_Type)
+        elif facts.family == STDLIB_ARRAY:
+            self.read_exporter(node, pointer, STDLIB_ARRAY_TYPE)
+        elif facts.family == SNAPSHOT_COLUMN:
+            self.size += Py_SIZE(pointer) * <size_t>(<object>pointer).itemsize
+        elif facts.family == MANAGED_BUFFER:
+            master = &(<ManagedBuffer*>pointer).master
+            if <PyObject*>master.obj:
+                self.lend(<PyObject*>master.obj, span_of_export(master))
+
+        self.heap.sizes[node] = min((self.size + SIZE_UNIT - 1) // SIZE_UNIT, NONE)
+        if facts.subject != NONE:
+            self.subjects.push(Subject(facts.subject, node))
+        if facts.native_words:
+            self.extensions.push(Extension(node, facts.native_words))
+        return 0
+
+    cdef int read_generator(self, PyObject* generator) except -1:
+        # Its tp_traverse would repeat a running frame, and on 3.14 report borrowed references.
+        cdef ts_frame* frame = ts_frame_of(generator)
+        cdef PyObject* value
+        cdef int index, counted
+        if not frame or ts_generator_is_running(generator):
+            return 0
+        cdef ts_frame_info info = ts_read_frame(frame)
+        cdef PyObject* fields[4]
+        fields[:] = [info.function, info.locals, info.object, ts_generator_exception(generator)]
+        for value in fields:
+            if value:
+                self.refer(value)
+        for index in range(info.live_slots):
+            value = ts_frame_slot(frame, index, &counted)
+            if value and counted:
+                self.refer(value)
+        return 0
+
+    cdef int read_array(self, Node node, PyObject* pointer) except -1:
+        cdef Array* array = <Array*>pointer
+        cdef Dtype dtype = self.arrays.dtype_of(array)
+        self.heap.traits[node] |= ARRAY
+        self.size += 2 * array.ndim * sizeof(Py_ssize_t)
+        if array.base:
+            self.edge_flags = HIDDEN | VIEW
+            self.refer(array.base)
+        if array.flags & OWNS_DATA:
+            self.heap.add_buffer(
+                node,
+                self.numpy_origin if dtype.exact else self.numpy_bound_origin,
+                <size_t>array.data,
+                element_count(array) * dtype.itemsize,
+            )
+            if dtype.object_fields:
+                self.edge_flags = HIDDEN
+                self.arrays.visit_elements(array, refer_to_element, <void*>self)
+        elif array.base:
+            self.lend(
+                array.base,
+                span_of(array.data, array.ndim, array.shape, array.strides, dtype.itemsize),
+            )
+        return 0
+
+    cdef int read_exporter(self, Node node, PyObject* pointer, Type* base) except -1:
+        # The base class's slots, since a subclass's __buffer__ would be the user's code.
+        cdef Py_buffer export
+        base.tp_as_buffer.bf_getbuffer(pointer, &export, PyBUF_SIMPLE)
+        cdef Span span = Span(<size_t>export.buf, export.len)
+        if base.tp_as_buffer.bf_releasebuffer:
+            base.tp_as_buffer.bf_releasebuffer(pointer, &export)
+        Py_DECREF(pointer)
+        return self.heap.add_buffer(node, self.python_origin, span.address, span.nbytes)
+
+    cdef int lend(self, PyObject* lender, Span span) except -1:
+        """Note that a view's memory comes from `lender`, unless the walk understands that type."""
+        cdef Family family = self.facts_of(Py_TYPE(lender)).family
+        cdef Node node = discover(self.heap, lender)
+        if family == BYTES:
+            self.read_exporter(node, lender, &PyBytes_Type)
+        elif family not in (NDARRAY, BYTEARRAY, STDLIB_ARRAY, SNAPSHOT_COLUMN, MEMORYVIEW):
+            self.loans.append((node, span.address, span.nbytes))
+        return 0
+
+
+cdef int refer_to_child(PyObject* child, void* walk) except -1:
+    return (<Walk>walk).refer(child)
+
+
+cdef int refer_to_element(
+    PyObject* element, Py_ssize_t index, PyObject* field, void* walk
+) except -1:
+    return (<Walk>walk).refer(element)
+
+
+cdef bint is_leaf(PyObject* pointer) noexcept:
+    cdef Type* type = Py_TYPE(pointer)
+    return (
+        type == &PyUnicode_Type
+        or type == &PyLong_Type
+        or type == &PyFloat_Type
+        or type == &PyBool_Type
+        or type == &PyCode_Type
+        or pointer == Py_None
+    )
+
+
+cdef inline bint is_permanent(PyObject* leaf) noexcept:
+    if Py_TYPE(leaf) == &PyUnicode_Type:
+        return PyUnicode_CHECK_INTERNED(leaf)
+    return Py_TYPE(leaf) != &PyLong_Type and Py_TYPE(leaf) != &PyFloat_Type
+
+
+cdef Span span_of_export(Py_buffer* export) noexcept:
+    if not export.strides:
+        return Span(<size_t>export.buf, export.len)
+    return span_of(<char*>export.buf, export.ndim, export.shape, export.strides, export.itemsize)
+
+
+cdef TypeFacts learn(Type* type, Type* ndarray, tuple subject_types) except *:
+    cdef bint traversable = type.tp_flags & Py_TPFLAGS_HAVE_GC and type.tp_traverse != NULL
+    cdef TypeFacts facts = TypeFacts(type, PLAIN, traversable, NONE, 0)
+    for index, base in enumerate(subject_types):
+        if derives_from(type, base):
+            facts.subject = index
+            break
+    if ndarray and PyType_IsSubtype(type, ndarray):
+        facts.family = NDARRAY
+        return facts
+    for base, family in FAMILIES:
+        if derives_from(type, base):
+            facts.family = family
+            return facts
+    for base in TRANSPARENT:
+        if derives_from(type, base):
+            return facts
+
+    cdef Type* native = type
+    while native.tp_traverse == (<Type*><PyObject*>PythonClass).tp_traverse:
+        native = native.tp_base
+    if <size_t>native.tp_basicsize > sizeof(PyObject):
+        facts.native_words = native.tp_basicsize // sizeof(void*)
+    return facts

@@ -1,0 +1,16 @@
+// Where columns get their memory. Callers remember each block's size.
+#pragma once
+
+#if TENSORSCOPE_LINUX
+#include "linux/pages.hpp"
+#else
+#include <cstdlib>
+
+namespace tensorscope {
+
+inline void* allocate_zeroed(size_t size) { return std::calloc(size, 1); }
+inline void* reallocate(void* block, size_t, size_t size) { return std::realloc(block, size); }
+inline void release(void* block, size_t) { std::free(block); }
+
+}  // namespace tensorscope
+#endif

@@ -1,0 +1,69 @@
+"""DLPack capsules: unconsumed ones, and those that NumPy keeps as an array's base."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import struct
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorscope._native.heap.memory import open_capsule
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.model.graph import Kind, Role
+
+
+class _Layout(NamedTuple):
+    """Where a managed tensor keeps its parts, in words."""
+
+    tensor: int
+    context: int
+    deleter: int
+
+
+_LEGACY, _VERSIONED = _Layout(0, 6, 7), _Layout(4, 1, 2)
+# A consumed capsule is renamed "used_...", and what it points to may be gone.
+_LAYOUTS = {
+    b"dltensor": _LEGACY,
+    b"numpy_dltensor": _LEGACY,
+    b"dltensor_versioned": _VERSIONED,
+    b"numpy_dltensor_versioned": _VERSIONED,
+}
+_DL_TENSOR = struct.Struct("QiiiBBHQQQ")
+_GPUS = {2: "cuda", 8: "mps", 10: "cuda", 14: "xpu"}  # torch calls ROCm devices cuda too
+
+
+class DlpackAdapter(Adapter):
+    library = "DLPack"
+    module = "sys"
+
+    def readers(self) -> Mapping[type, Reader]:
+        return {type(datetime.datetime_CAPI): self._read_capsule}
+
+    def _read_capsule(self, node: int, capsule: object) -> None:
+        name, address = open_capsule(capsule)
+        layout = _LAYOUTS.get(name)
+        if layout is None:
+            return
+        scene = self.scene
+        words = scene.memory.words(address, 10)
+        fields = _DL_TENSOR.unpack(struct.pack("6Q", *words[layout.tensor : layout.tensor + 6]))
+        data, device_type, device_id, ndim, _, bits, lanes, shape, strides, offset = fields
+        device = f"{_GPUS[device_type]}:{device_id}" if device_type in _GPUS else "cpu"
+        itemsize = max(bits * lanes // 8, 1)
+        sizes = self._signed(shape, ndim)
+        nbytes = math.prod(sizes) * itemsize
+        start = end = data + offset
+        if strides and nbytes:
+            for size, stride in zip(sizes, self._signed(strides, ndim), strict=True):
+                start += min((size - 1) * stride, 0) * itemsize
+                end += max((size - 1) * stride, 0) * itemsize
+        end += itemsize if strides and nbytes else nbytes
+
+        scene.heap.describe(node, Kind("DLPack capsule", Role.ARRAY, nbytes=max(nbytes, 1)), True)
+        owner = scene.find_owner(words[layout.context], device, start, words[layout.deleter])
+        scene.claim(node, device, start, end - start, "dlpack", exact=False, owner=owner)
+
+    def _signed(self, address: int, count: int) -> tuple[int, ...]:
+        words = self.scene.memory.words(address, count)
+        return struct.unpack(f"{count}q", struct.pack(f"{count}Q", *words))

@@ -1,0 +1,156 @@
+"""IPython: the places where a shell keeps results and exceptions, and how to empty them."""
+
+from __future__ import annotations
+
+import gc
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.stored import imported, is_instance, stored_attributes
+from tensorscope.model.findings import OUT, TRACEBACK, Holder
+
+_IPYTHON = Holder("module", "IPython")
+_RECENT = ("_", "__", "___")
+_NUMBERED = re.compile(r"_\d+")
+_SHELL_NAMES = re.compile(r"In|Out|_[iod]h|_i+|_i\d+|exit|quit|get_ipython|open")
+
+# An entry of a dict, or an attribute of an object, with an expression for it.
+_Place = tuple[Any, str, str]
+
+
+def active_shell() -> Any:
+    """The running shell, or None."""
+    module = imported("IPython.core.interactiveshell")
+    shell_class = stored_attributes(module).get("InteractiveShell")
+    return None if shell_class is None else shell_class._instance
+
+
+def default_namespace() -> dict[str, Any]:
+    shell = active_shell()
+    return vars(sys.modules["__main__"]) if shell is None else shell.user_ns
+
+
+class IPythonAdapter(Adapter):
+    library = "IPython"
+    module = "IPython.core.interactiveshell"
+
+    def readers(self) -> Mapping[type, Reader]:
+        self._cells: dict[str, int] = {}
+        return {
+            sys.modules[self.module].InteractiveShell: self._read_shell,
+            sys.modules["bdb"].Bdb: self._read_debugger,
+        }
+
+    def cell_of(self, filename: str) -> int | None:
+        return self._cells.get(filename)
+
+    def _read_shell(self, node: int, shell: Any) -> None:
+        scene, heap = self.scene, self.scene.heap
+        ipython = scene.holder(_IPYTHON)
+        heap.anchor(node, ipython)
+        heap.link(ipython, node, "get_ipython()")
+        self._cells.update(shell.compile._filename_map)
+        scene.has_magics |= "free" in shell.magics_manager.magics["line"]
+
+        if shell.user_ns is scene.namespace:
+            names = {*_output_names(shell), *filter(_SHELL_NAMES.fullmatch, shell.user_ns_hidden)}
+            scene.reserved_names |= {name for name in names if _is_the_shells(shell, name)}
+        for history in _histories(shell):
+            heap.seal(heap.node(history))
+            for count, value in list(history.items()):
+                if type(count) is int and (entry := heap.find(id(value))) is not None:
+                    heap.link(scene.holder(OUT), entry, f"Out[{count}]")
+        for holder, places in (OUT, _output_places(shell)), (TRACEBACK, _exception_places(shell)):
+            for parent, name, expression in places:
+                scene.reassign(parent, name, holder, expression)
+
+        # The globals of a script given to %run are the shell's, not each function's.
+        for module in shell._main_mod_cache.values():
+            heap.anchor(heap.node(vars(module)), heap.node(module))
+
+    def _read_debugger(self, node: int, debugger: object) -> None:
+        traceback = self.scene.holder(TRACEBACK)
+        self.scene.heap.anchor(node, traceback)
+        self.scene.heap.link(traceback, node, "<debugger>")
+
+
+def _is_the_shells(shell: Any, name: str) -> bool:
+    """Whether a name in the user's namespace still has the value that the shell gave it."""
+    if name not in shell.user_ns:
+        return False
+    given = [shell.user_ns_hidden, stored_attributes(shell.displayhook) if name in _RECENT else {}]
+    return any(name in values and values[name] is shell.user_ns[name] for values in given)
+
+
+def _output_names(shell: Any) -> list[str]:
+    names = [name for name in list(shell.user_ns_hidden) if type(name) is str]
+    return [*_RECENT, *filter(_NUMBERED.fullmatch, names)]
+
+
+def _histories(shell: Any) -> list[dict[Any, Any]]:
+    found = (shell.history_manager.output_hist, shell.user_ns_hidden.get("_oh"))
+    return list({id(history): history for history in found if type(history) is dict}.values())
+
+
+def _output_places(shell: Any) -> Iterator[_Place]:
+    for name in _output_names(shell):
+        if _is_the_shells(shell, name):
+            yield shell.user_ns, name, name
+        yield shell.user_ns_hidden, name, f"get_ipython().user_ns_hidden[{name!r}]"
+    for name in _RECENT:
+        yield shell.displayhook, name, f"get_ipython().displayhook.{name}"
+    yield shell.last_execution_result, "result", "get_ipython().last_execution_result.result"
+
+
+def _exception_places(shell: Any) -> Iterator[_Place]:
+    for owner, name in (
+        ("InteractiveTB", "tb"),
+        ("SyntaxTB", "last_syntax_error"),
+        ("last_execution_result", "error_in_exec"),
+        ("last_execution_result", "error_before_exec"),
+    ):
+        yield getattr(shell, owner, None), name, f"get_ipython().{owner}.{name}"
+
+
+def forget_outputs() -> None:
+    """Empty the output history, and leave `_` and `Out` ready for the next result."""
+    if (shell := active_shell()) is None:
+        return
+    for history in _histories(shell):
+        history.clear()
+    for parent, name, _ in list(_output_places(shell)):
+        if type(parent) is dict and name not in _RECENT:
+            parent.pop(name, None)
+        elif type(parent) is dict:
+            # The shell updates these only while they match the display hook's.
+            parent[name] = ""
+        elif parent is not None:
+            setattr(parent, name, "" if name in _RECENT else None)
+
+
+def forget_exceptions() -> None:
+    if (shell := active_shell()) is None:
+        return
+    for parent, name, _ in _exception_places(shell):
+        if name in stored_attributes(parent):
+            setattr(parent, name, None)
+    # A debugger that has been left keeps its last frames, and running frames keep the debugger.
+    if not is_instance(getattr(sys.gettrace(), "__self__", None), sys.modules["bdb"].Bdb):
+        for candidate in gc.get_objects():
+            if is_instance(candidate, sys.modules["bdb"].Bdb):
+                _empty_debugger(vars(candidate))
+
+
+def _empty_debugger(state: dict[str, Any]) -> None:
+    for name in ("curframe", "botframe", "stopframe", "returnframe", "enterframe", "initial_frame"):
+        if name in state:
+            state[name] = None
+    for name in ("curframe_locals", "tb_lineno", "displaying", "_frame_locals_cache"):
+        if name in state:
+            state[name] = {}
+    for name in ("stack", "_chained_exceptions"):
+        if name in state:
+            state[name] = type(state[name])()

@@ -1,0 +1,40 @@
+"""matplotlib: pyplot keeps every figure until it is closed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.stored import imported
+from tensorscope.model.graph import Kind, Role
+from tensorscope.model.units import plural
+
+_REGISTRY = "matplotlib._pylab_helpers"
+
+
+class MatplotlibAdapter(Adapter):
+    library = "matplotlib"
+    module = _REGISTRY
+
+    def readers(self) -> Mapping[type, Reader]:
+        agg = imported("matplotlib.backends._backend_agg")
+        return {} if agg is None else {agg.RendererAgg: self._read_canvas}
+
+    def add_roots(self) -> None:
+        figures = sys.modules[_REGISTRY].Gcf.figs
+        detail = plural(len(figures), "open figure")
+        kind = Kind("figures", Role.FIGURES, detail, length=len(figures))
+        self.scene.heap.describe(self.scene.heap.node(figures), kind)
+
+    def _read_canvas(self, node: int, renderer: Any) -> None:
+        heap = self.scene.heap
+        with memoryview(renderer) as pixels:
+            heap.describe(node, Kind("RendererAgg", Role.STORAGE, "a figure's pixels"))
+            heap.own(node, heap.origin("cpu", "matplotlib"), 0, pixels.nbytes)
+
+
+def close_figures() -> None:
+    if registry := imported(_REGISTRY):
+        registry.Gcf.destroy_all()

@@ -1,0 +1,57 @@
+"""Pillow. An image either owns its pixels or maps an array's, and says neither in Python."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tensorscope._native.heap.memory import Memory, exported_span
+from tensorscope.adapters.pointers import Route, find_route, follow
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.model.graph import Kind, Role
+
+
+class PillowAdapter(Adapter):
+    library = "Pillow"
+    module = "PIL._imaging"
+
+    def readers(self) -> Mapping[type, Reader]:
+        return {type(sys.modules[self.module].new("L", (1, 1))): self._read_pixels}
+
+    @functools.cached_property
+    def _routes(self) -> tuple[Route, Route]:
+        return _probe(sys.modules[self.module], self.scene.memory)
+
+    def _read_pixels(self, node: int, pixels: Any) -> None:
+        scene, (width, height) = self.scene, pixels.size
+        nbytes = width * height * _pixel_size(pixels.mode)
+        detail = f"{width}×{height} {pixels.mode} image"
+        scene.heap.describe(node, Kind("image", Role.ARRAY, detail, max(nbytes, 1)), True)
+        if not nbytes:
+            return
+        first_line, exporter = (follow(scene.memory, id(pixels), route) for route in self._routes)
+        owner = scene.memory.exporter_at(exporter, first_line)
+        if owner is None:
+            # The lines of a large image lie in several blocks, so there is no one address.
+            scene.heap.own(node, scene.heap.origin("cpu", "PIL"), 0, nbytes)
+        else:
+            scene.heap.explain(owner)
+            scene.claim(node, "cpu", first_line, 1, "PIL", exact=False, owner=owner)
+
+
+def _probe(core: Any, memory: Memory) -> tuple[Route, Route]:
+    """The routes from an image to its first line, and to the object whose memory it maps."""
+    exporter = bytearray(64)
+    sample = core.map_buffer(exporter, (8, 8), "raw", 0, ("L", 0, 1))
+    return (
+        find_route(memory, id(sample), exported_span(exporter, bytearray)[0], (3, 12, 1)),
+        find_route(memory, id(sample), id(exporter), (3, 40)),
+    )
+
+
+def _pixel_size(mode: str) -> int:
+    if mode in ("1", "L", "P"):
+        return 1
+    return 2 if mode.startswith("I;16") else 4

@@ -1,0 +1,81 @@
+"""The contract between the capture and each library's adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tensorscope.model.graph import DeviceTotals, Kind, Role
+
+if TYPE_CHECKING:
+    from tensorscope.adapters.scene import Scene
+
+Reader = Callable[[int, Any], None]
+Describer = Callable[[Any], Kind]
+
+
+class Adapter:
+    """Tells the capture what one library hides. Override only what the library needs.
+
+    An adapter lives for one capture. It imports nothing, runs none of the user's code (so it reads
+    a subclass's attributes through the library's own descriptors), and neither copies nor changes
+    data. Whatever it raises becomes a note in the report.
+    """
+
+    library: ClassVar[str]
+    # The adapter is used only once the process has imported this module.
+    module: ClassVar[str]
+    # By role: the attributes whose items read as attributes of the object itself.
+    attribute_tables: ClassVar[Mapping[Role, tuple[str, ...]]] = {}
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+
+    def readers(self) -> Mapping[type, Reader]:
+        """By base class, what to call with the node and object of each instance."""
+        return {}
+
+    def reading(self) -> AbstractContextManager[object]:
+        """The context in which readers run."""
+        return nullcontext()
+
+    def add_roots(self) -> None:
+        """Give the library's own state to the right holders."""
+
+    def finish(self) -> None:
+        """Runs once, when every instance has been read."""
+
+    def roles(self) -> Mapping[type, Role]:
+        """By base class, the role of instances that nothing else describes."""
+        return {}
+
+    def describers(self) -> Mapping[type, Describer]:
+        """By base class, how to describe an instance that the snapshot keeps."""
+        return {}
+
+    def owner_at(self, address: int, data: int, device: str) -> int | None:
+        """The node for the library's native object at `address`, if it owns the memory at `data`.
+
+        The address is a guess. The caller holds a reference to whatever is found.
+        """
+        return None
+
+    def lenders(self) -> Iterable[tuple[int, str, int, int]]:
+        """The node, device, address and size of each array that has unexplained references."""
+        return ()
+
+    def native_counts(self, target: object) -> Mapping[str, int]:
+        """The library's own reference counts for an object. This is asked before the walk."""
+        return {}
+
+    def cell_of(self, filename: str) -> int | None:
+        """The execution count of the cell that has this file name."""
+        return None
+
+    def device_totals(self) -> Iterable[DeviceTotals]:
+        return ()
+
+    @classmethod
+    def return_free_memory(cls) -> None:
+        """Have the library's allocator give back what it has freed. Only `free` calls this."""

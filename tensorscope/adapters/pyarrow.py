@@ -1,0 +1,137 @@
+"""pyarrow. Its buffers belong to C++, and several Python objects may wrap the same one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from tensorscope._native.heap.arrow import has_extension_type, stream_spans
+from tensorscope._native.heap.memory import trusted_words
+from tensorscope.adapters.pointers import WORD, find_route
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.stored import is_instance, type_name
+from tensorscope.model.graph import HIDDEN, SUBJECT, VIEW, Kind, Role
+
+_BUFFER = Kind("Arrow buffer", Role.STORAGE)
+_BUFFER_WORDS = 16
+_COPY = f"{SUBJECT}.take(list(range(len({SUBJECT}))))"
+
+
+class PyarrowAdapter(Adapter):
+    library = "pyarrow"
+    module = "pyarrow.lib"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._lib: Any = sys.modules[self.module]
+        # By the address of the C++ buffer. The wrapper keeps that address from being reused.
+        self._buffers: dict[int, tuple[int, object]] = {}
+
+    def readers(self) -> Mapping[type, Reader]:
+        lib = self._lib
+        return {
+            lib.Buffer: self._read_buffer,
+            lib.Array: self._read_array,
+            lib.ChunkedArray: self._read_columns,
+            lib.RecordBatch: self._read_columns,
+            lib.Table: self._read_columns,
+        }
+
+    @classmethod
+    def return_free_memory(cls) -> None:
+        sys.modules[cls.module].default_memory_pool().release_unused()
+
+    @cached_property
+    def _layout(self) -> tuple[int, int]:
+        """The word of a wrapper that points to its C++ buffer, and the vtable of a pool's buffer."""
+        sample = self._lib.allocate_buffer(64)
+        widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
+        word = find_route(self.scene.memory, id(sample), sample.address, widths)[0]
+        return word, trusted_words(trusted_words(id(sample), word + 1)[word], 1)[0]
+
+    @cached_property
+    def _has_foreign_types(self) -> bool:
+        """Whether wrapping a column might run the methods of somebody's extension type."""
+        return any(
+            cls.__module__.partition(".")[0] not in ("pyarrow", "pandas")
+            for cls in self._lib.ExtensionType.__subclasses__()
+        )
+
+    def _read_buffer(self, node: int, buffer: Any) -> None:
+        kind = Kind(type_name(type(buffer)), Role.ARRAY, nbytes=max(buffer.size, 1))
+        self.scene.heap.describe(node, kind, True)
+        self._link(node, buffer)
+
+    def _read_array(self, node: int, array: Any) -> None:
+        self._describe(node, array, Role.ARRAY)
+        for buffer in self._buffers_of(array):
+            self._link(node, buffer)
+
+    def _read_columns(self, node: int, value: Any) -> None:
+        lib = self._lib
+        if self._has_foreign_types and has_extension_type(value.__arrow_c_stream__()):
+            self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
+            for address, nbytes in stream_spans(value.__arrow_c_stream__()):
+                self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
+            return
+        self._describe(node, value, Role.TABLE)
+        for column in [value] if is_instance(value, lib.ChunkedArray) else value.columns:
+            for chunk in column.chunks if is_instance(column, lib.ChunkedArray) else [column]:
+                for buffer in self._buffers_of(chunk):
+                    self._link(node, buffer)
+
+    def _describe(self, node: int, value: Any, role: Role) -> None:
+        name = type_name(type(value))
+        try:
+            nbytes = max(value.nbytes, 1)
+        except NotImplementedError:  # for some types and devices
+            nbytes = 0
+        kind = Kind(name, role, f"Arrow {name}[{len(value)}]", nbytes, copy=_COPY)
+        self.scene.heap.describe(node, kind, True)
+
+    def _buffers_of(self, array: Any) -> Iterator[Any]:
+        lib = self._lib
+        yield from (buffer for buffer in lib.Array.buffers(array) if buffer is not None)
+        # Those include the children's buffers, but no dictionary's.
+        if "dictionary<" in str(array.type):
+            for dictionary in self._dictionaries_of(array):
+                yield from self._buffers_of(dictionary)
+
+    def _dictionaries_of(self, array: Any) -> Iterator[Any]:
+        lib = self._lib
+        if is_instance(array, lib.DictionaryArray):
+            yield array.dictionary
+        elif is_instance(array, lib.StructArray):
+            for index in range(array.type.num_fields):
+                yield from self._dictionaries_of(array.field(index))
+        elif is_instance(array, lib.BaseListArray):
+            yield from self._dictionaries_of(array.values)
+
+    def _link(self, node: int, buffer: Any) -> None:
+        while buffer.parent is not None:
+            buffer = buffer.parent
+        word, pool_vtable = self._layout
+        address = trusted_words(id(buffer), word + 1)[word]
+        if address not in self._buffers:
+            scene = self.scene
+            buffer_node = scene.heap.virtual(_BUFFER)
+            self._buffers[address] = buffer_node, buffer
+            vtable = trusted_words(address, 1)[0]
+            device = "cpu" if buffer.is_cpu else f"cuda:{buffer.device.device_id}"
+            pooled = vtable == pool_vtable
+            owner = None
+            if not pooled and buffer.size:
+                owner = scene.find_owner(address, device, buffer.address, vtable, _BUFFER_WORDS)
+            scene.claim(
+                buffer_node,
+                device,
+                buffer.address,
+                buffer.size,
+                "pyarrow",
+                exact=pooled,
+                owner=owner,
+            )
+        self.scene.heap.link(node, self._buffers[address][0], "", HIDDEN | VIEW)

@@ -1,0 +1,31 @@
+"""Every adapter. To add one, write it beside these and list it here."""
+
+from __future__ import annotations
+
+from tensorscope.adapters.dlpack import DlpackAdapter
+from tensorscope.adapters.ipython import IPythonAdapter
+from tensorscope.adapters.jax import JaxAdapter
+from tensorscope.adapters.matplotlib import MatplotlibAdapter
+from tensorscope.adapters.numpy import NumpyAdapter
+from tensorscope.adapters.pandas import PandasAdapter
+from tensorscope.adapters.pillow import PillowAdapter
+from tensorscope.adapters.polars import PolarsAdapter
+from tensorscope.adapters.protocol import Adapter
+from tensorscope.adapters.pyarrow import PyarrowAdapter
+from tensorscope.adapters.stdlib import StdlibAdapter
+from tensorscope.adapters.torch import TorchAdapter
+
+# Readers run in this order, so tensors are known before whatever may point to them.
+ADAPTERS: tuple[type[Adapter], ...] = (
+    IPythonAdapter,
+    StdlibAdapter,
+    NumpyAdapter,
+    TorchAdapter,
+    PandasAdapter,
+    PyarrowAdapter,
+    PolarsAdapter,
+    JaxAdapter,
+    PillowAdapter,
+    MatplotlibAdapter,
+    DlpackAdapter,
+)

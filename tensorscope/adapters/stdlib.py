@@ -1,0 +1,161 @@
+"""The standard library: memory that it maps or hides, and the stored last exception."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import io
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping
+from types import (
+    AsyncGeneratorType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    TracebackType,
+)
+from typing import Any
+
+from tensorscope._native.heap.labels import code_of
+from tensorscope._native.heap.memory import exported_span, trusted_words
+from tensorscope.adapters.pointers import WORD
+from tensorscope.adapters.protocol import Adapter, Describer, Reader
+from tensorscope.adapters.stored import getter, imported, is_instance, type_name
+from tensorscope.model.findings import TRACEBACK
+from tensorscope.model.graph import HIDDEN, SUBJECT, Kind, Role
+from tensorscope.model.units import plural
+
+LAST_EXCEPTION = ("last_value", "last_exc", "last_traceback", "last_type")
+
+_LruCache: Any = type(functools.lru_cache(len))
+_traceback_of = getter(BaseException, "__traceback__")
+
+
+class StdlibAdapter(Adapter):
+    library = "standard library"
+    module = "sys"
+
+    def readers(self) -> Mapping[type, Reader]:
+        readers: dict[type, Reader] = {
+            io.BytesIO: self._read_bytes_io,
+            threading.local: self._read_thread_local,
+        }
+        if mmap := imported("mmap"):
+            readers[mmap.mmap] = self._read_mmap
+        if ctypes := imported("_ctypes"):
+            readers[ctypes.Array] = self._read_ctypes_array
+        return readers
+
+    def roles(self) -> Mapping[type, Role]:
+        return {BaseException: Role.EXCEPTION, TracebackType: Role.TRACEBACK}
+
+    def describers(self) -> Mapping[type, Describer]:
+        return {
+            list: functools.partial(_describe_container, list, Role.LIST),
+            tuple: functools.partial(_describe_container, tuple, Role.TUPLE),
+            dict: functools.partial(_describe_container, dict, Role.DICT),
+            set: functools.partial(_describe_container, set, Role.OBJECT),
+            deque: _describe_deque,
+            memoryview: _describe_memoryview,
+            _LruCache: _describe_cache,
+            FunctionType: functools.partial(self._describe_code, Role.FUNCTION),
+            FrameType: functools.partial(self._describe_code, Role.FRAME),
+            GeneratorType: functools.partial(self._describe_code, Role.GENERATOR),
+            CoroutineType: functools.partial(self._describe_code, Role.OBJECT),
+            AsyncGeneratorType: functools.partial(self._describe_code, Role.OBJECT),
+        }
+
+    def add_roots(self) -> None:
+        for name in LAST_EXCEPTION:
+            self.scene.reassign(vars(sys), name, TRACEBACK, f"sys.{name}")
+        error = vars(sys).get("last_value")
+        if is_instance(error, BaseException):
+            kind = Kind("", Role.HOLDER, self._summarise(error))
+            self.scene.heap.describe(self.scene.holder(TRACEBACK), kind)
+
+    def _summarise(self, error: Any) -> str:
+        """`KeyboardInterrupt in In[7], train()`: the cell, and the user's innermost function."""
+        codes = []
+        entry = _traceback_of(error)
+        while entry is not None:
+            if entry.tb_frame.f_globals is self.scene.namespace:
+                codes.append(entry.tb_frame.f_code)
+            entry = entry.tb_next
+        summary = type_name(type(error))
+        if codes:
+            summary += f" in {self.scene.place_of(codes[0])}"
+            if codes[-1].co_name != "<module>":
+                summary += f", {codes[-1].co_name}()"
+        return summary
+
+    def _describe_code(self, role: Role, owner: Any) -> Kind:
+        code = owner.__code__ if role is Role.FUNCTION else code_of(owner)
+        return Kind(type_name(type(owner)), role, self.scene.describe_code(code) if code else "")
+
+    def _read_bytes_io(self, node: int, stream: io.BytesIO) -> None:
+        # It keeps a bytes object first in its struct. getbuffer() would copy one that is shared.
+        address = trusted_words(id(stream) + object.__basicsize__, 1)[0]
+        contents = self.scene.memory.exporter_at(address, address + bytes.__basicsize__ - 1)
+        if contents is not None and not self.scene.heap.refers(node, contents):
+            self.scene.heap.explain(contents)
+            self.scene.heap.link(node, contents, ".<contents>", HIDDEN)
+
+    def _read_thread_local(self, node: int, local: threading.local) -> None:
+        # Before 3.13 each thread's state also refers to its values, through an object that the
+        # collector cannot see into. That reference holds nothing: it dies with the thread-local.
+        heap = self.scene.heap
+        for table in gc.get_referents(local):
+            for values in table.values() if type(table) is dict else ():
+                values_node = heap.find(id(values))
+                if values_node is not None and type(values) is dict:
+                    heap.explain(values_node)
+                    heap.link(node, values_node, ".<one thread's values>")
+
+    def _read_mmap(self, node: int, mapping: object) -> None:
+        try:
+            address, nbytes = exported_span(mapping, sys.modules["mmap"].mmap)
+        except ValueError:  # it is closed
+            address = nbytes = 0
+        self.scene.heap.describe(node, Kind(type_name(type(mapping)), Role.STORAGE), True)
+        self.scene.claim(node, "cpu", address, nbytes, "mmap", exact=True)
+
+    def _read_ctypes_array(self, node: int, array: object) -> None:
+        base = sys.modules["_ctypes"].Array
+        address, nbytes = exported_span(array, base)
+        # A short array lies inside its object, and the rest is only worth listing if it is large.
+        if getter(base, "_b_needsfree_")(array) and nbytes > 128 * WORD:
+            heap = self.scene.heap
+            heap.describe(node, Kind(type_name(type(array)), Role.ARRAY), True)
+            heap.own(node, heap.origin("cpu", "ctypes"), address, nbytes)
+
+
+def _describe_container(base: Any, role: Role, container: object) -> Kind:
+    name, length = type_name(type(container)), base.__len__(container)
+    return Kind(name, role, f"{name} of {plural(length, 'item')}", length=length)
+
+
+def _describe_deque(queue: deque[Any]) -> Kind:
+    bounded = getter(deque, "maxlen")(queue) is not None
+    return _describe_container(deque, Role.DEQUE, queue)._replace(bounded=bounded)
+
+
+def _describe_memoryview(view: memoryview) -> Kind:
+    try:
+        nbytes = view.nbytes
+    except ValueError:  # it is released
+        nbytes = 0
+    return Kind("memoryview", Role.ARRAY, nbytes=nbytes, copy=f"memoryview(bytearray({SUBJECT}))")
+
+
+def _describe_cache(cache: object) -> Kind:
+    info = _LruCache.cache_info(cache)
+    detail = f"cache of {plural(info.currsize, 'call')}"
+    return Kind("lru_cache", Role.CACHE, detail, 0, info.currsize, info.maxsize is not None)
+
+
+def forget_last_exception() -> None:
+    for name in LAST_EXCEPTION:
+        vars(sys).pop(name, None)

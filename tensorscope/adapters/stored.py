@@ -1,0 +1,38 @@
+"""Read what objects have stored, without running a property, `__getattr__` or a metaclass."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tensorscope._native.heap.labels import instance_attributes
+
+type_name: Callable[[type], str] = vars(type)["__name__"].__get__
+base_classes: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+
+
+def stored_attributes(instance: object) -> dict[str, Any]:
+    """An instance's own `__dict__`, or a copy of its attributes if it never had one."""
+    return instance_attributes(instance)
+
+
+def is_instance(value: object, base: type) -> bool:
+    """Unlike `isinstance`, this ignores `__class__` and `__instancecheck__`."""
+    return type.__subclasscheck__(base, type(value))
+
+
+def imported(name: str) -> Any:
+    """The module if the process has imported it, or None. A lazy module stays unloaded."""
+    module = sys.modules.get(name)
+    if not is_instance(module, ModuleType) or type_name(type(module)) == "_LazyModule":
+        return None
+    return module
+
+
+def getter(base: type, name: str) -> Callable[[Any], Any]:
+    """The function behind a class's own property, which a subclass cannot override."""
+    descriptor = next(vars(cls)[name] for cls in base_classes(base) if name in vars(cls))
+    get: Callable[[Any], Any] = descriptor.__get__
+    return get

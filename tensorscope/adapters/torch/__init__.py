@@ -1,0 +1,5 @@
+"""PyTorch: tensors, their storages, the autograd graph, and the objects of a training loop."""
+
+from tensorscope.adapters.torch.adapter import TorchAdapter
+
+__all__ = ["TorchAdapter"]

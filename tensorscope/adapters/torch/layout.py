@@ -1,0 +1,140 @@
+"""Where torch's C++ structs keep what no harmless accessor returns.
+
+`untyped_storage()` raises a storage's use count for life, `data_ptr()` copies a lazy clone, and
+some hooks and saved tensors have no accessor at all. So their places are found once, in samples.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tensorscope._native.heap.memory import Memory, trusted_words
+from tensorscope.adapters.pointers import Route, find_route, follow
+
+_T = TypeVar("_T")
+_NODE_WORDS = 96
+
+
+@dataclass(frozen=True, slots=True)
+class StorageLayout:
+    """Word indexes, and the words that identify a struct."""
+
+    tensor_vtable: int
+    tensor_storage: int
+    storage_vtable: int
+    data: int
+    context: int  # what the deleter is given; the data itself for a plain allocation
+    deleter: int
+    nbytes: int
+    blob_deleter: int  # frees memory that something else allocated, as after from_numpy
+
+
+@dataclass(frozen=True, slots=True)
+class AutogradLayout:
+    # From a wrapper to its C++ node.
+    builtin_node: int
+    custom_node: int
+    # From a node to its vectors of hooks, and from a hook to its dict.
+    hook_vectors: tuple[int, ...]
+    hook_dict: int
+    # From a SavedTensor to its pack hook.
+    pack_hook: Route
+    # From a CopySlices node to the node that it wraps.
+    wrapped_node: int
+
+
+class Probe(Generic[_T]):
+    """Measures once. A failure is remembered as None."""
+
+    def __init__(self, measure: Callable[[Any, Memory], _T]) -> None:
+        self._measure = measure
+        self._results: list[_T | None] = []
+
+    def __call__(self, memory: Memory) -> _T | None:
+        # A new thread has none of the user's modes, hooks, profilers or autograd sequence numbers.
+        if not self._results:
+            done = _thread.allocate_lock()
+            done.acquire()
+            _thread.start_new_thread(self._run, (memory, done))
+            done.acquire()
+        return self._results[0]
+
+    def _run(self, memory: Memory, done: _thread.LockType) -> None:
+        try:
+            self._results.append(self._measure(sys.modules["torch"], memory))
+        except Exception:
+            self._results.append(None)
+        finally:
+            done.release()
+
+
+def _sample(torch: Any, requires_grad: bool = False) -> Any:
+    return torch.empty(37, dtype=torch.float32, device="cpu", requires_grad=requires_grad)
+
+
+@Probe
+def storage_layout(torch: Any, memory: Memory) -> StorageLayout:
+    plain = _sample(torch)
+    foreign = torch.frombuffer(bytearray(24), dtype=torch.uint8)
+    storage = plain.untyped_storage()._cdata
+    words = trusted_words(storage, 8)
+    data, context = (index for index, word in enumerate(words) if word == plain.data_ptr())
+    deleter = data + 1
+    if context != deleter + 1:
+        raise LookupError("a DataPtr is not laid out as expected")
+    return StorageLayout(
+        tensor_vtable=trusted_words(plain._cdata, 1)[0],
+        tensor_storage=trusted_words(plain._cdata, 8).index(storage),
+        storage_vtable=words[0],
+        data=data,
+        context=context,
+        deleter=deleter,
+        nbytes=words.index(37 * 4),
+        blob_deleter=trusted_words(foreign.untyped_storage()._cdata, 8)[deleter],
+    )
+
+
+@Probe
+def autograd_layout(torch: Any, memory: Memory) -> AutogradLayout:
+    def hook_route(node: object, handle: Any, wrapper_words: int) -> Route:
+        widths = (wrapper_words, _NODE_WORDS, 1, 2)
+        return find_route(memory, id(node), id(handle.hooks_dict_ref()), widths)
+
+    class Custom(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: object, value: Any) -> Any:
+            return value.clone()
+
+    leaf = _sample(torch, requires_grad=True)
+    result, custom = leaf.clone(), Custom.apply(leaf)
+    node, words = result.grad_fn, type(result.grad_fn).__basicsize__ // 8
+    routes = [
+        hook_route(node, register(print), words)
+        for register in (result.register_hook, node.register_hook, node.register_prehook)
+    ]
+    custom_words = torch._C._FunctionBase.__basicsize__ // 8
+    custom_route = hook_route(custom.grad_fn, custom.register_hook(print), custom_words)
+
+    def pack(value: object) -> None:
+        return None
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, print):
+        product = leaf * leaf
+    saved = product.grad_fn._raw_saved_self
+
+    base = leaf.clone()
+    base[:].mul_(leaf)
+    slices = follow(memory, id(base.grad_fn), routes[0][:1])
+    node_vtable = trusted_words(follow(memory, id(product.grad_fn), routes[0][:1]), 1)[0]
+    return AutogradLayout(
+        builtin_node=routes[0][0],
+        custom_node=custom_route[0],
+        hook_vectors=tuple(route[1] for route in routes),
+        hook_dict=routes[0][3],
+        pack_hook=find_route(memory, id(saved), id(pack), (3, 8, 4)),
+        wrapped_node=find_route(memory, slices, node_vtable, (2 * _NODE_WORDS, 1))[0],
+    )

@@ -1,0 +1,128 @@
+"""What grew between two snapshots.
+
+Addresses are reused, so they cannot say that two buffers are the same. Growth is therefore
+measured along trails, which are known by their holder and shape.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from tensorscope._native.graph import weights
+from tensorscope.analysis.overview import heaviest_place
+from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.model.findings import Finding, Holder
+from tensorscope.model.units import format_bytes, plural
+
+# The interpreter's own caches, and a shell's history, come and go by less than this.
+_SMALLEST_OBJECT_GROWTH = 100_000
+
+# A holder, and a trail's shape or None for the holder's Python objects.
+_Place = tuple[Holder, int | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    finding: Finding
+    where: str
+    count: int  # of buffers; 0 for Python objects
+    bounded: bool  # whether it lies in a container that evicts old items
+
+
+def _trails_by_place(trails: Trails, holders: set[Holder]) -> dict[_Place, Trail]:
+    ledger = trails.ledger
+    return {
+        (holder, trail.shape): trail
+        for holder in holders
+        for node in ledger.nodes_of(holder)
+        if node != ledger.heap.garbage and ledger.held[node]
+        for trail in trails.to(ledger.buffers, node)
+    }
+
+
+def _held(trails: Trails, figures: Sequence[int]) -> dict[Holder, int]:
+    return dict(zip(trails.ledger.heap.holders[:-1], figures, strict=False))
+
+
+def _sizes(trail: Trail | None) -> Counter[int]:
+    return Counter(weights.gather(trail.ledger.sizes, trail.members) if trail else ())
+
+
+def live_bytes(trails: Trails) -> int:
+    """Leaves out garbage, which depends on when the collector last ran."""
+    ledger = trails.ledger
+    return ledger.total(ledger.surviving().among(ledger.buffers))
+
+
+def growth_between(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
+    """Largest first."""
+    growth = _buffer_growth(earlier, later) | _object_growth(earlier, later)
+    return dict(sorted(growth.items(), key=lambda item: -item[1].finding.nbytes))
+
+
+def _buffer_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
+    held = _held(earlier, earlier.ledger.held), _held(later, later.ledger.held)
+    changed = {holder for holder in held[0] | held[1] if held[0].get(holder) != held[1].get(holder)}
+    before, after = _trails_by_place(earlier, changed), _trails_by_place(later, changed)
+    changes = {place: _sizes(after.get(place)) for place in before | after}
+    for place, change in changes.items():
+        change.subtract(_sizes(before.get(place)))
+
+    # A second name for an old buffer is no growth. So trails share out only the sizes that are
+    # new in the process, or that another trail has lost.
+    spare = Counter(later.ledger.heap.buffer_sizes)
+    spare.subtract(earlier.ledger.heap.buffer_sizes)
+    for change in changes.values():
+        spare.update(-change)
+
+    def net(change: Counter[int]) -> int:
+        return sum(size * count for size, count in change.items())
+
+    growth = {}
+    for place in sorted(after, key=lambda place: (-net(changes[place]), after[place].holder)):
+        gained = +changes[place] & spare
+        spare.subtract(gained)
+        nbytes = net(gained) - net(-changes[place])
+        if nbytes > 0:
+            trail, count = after[place], gained.total()
+            where = trail.summary_of(trail.outer_view())
+            finding = Finding(
+                kind="growth",
+                message=f"`{where}` grew by {format_bytes(nbytes)}, in {plural(count, 'buffer')}.",
+                nbytes=nbytes,
+                holders=(trail.named_holder,),
+                site=later.ledger.site_of(trail.members[0]),
+            )
+            bounded = any(hop.source.bounded for hop in trail.hops)
+            growth[place] = Growth(finding, where, count, bounded)
+    return growth
+
+
+def _object_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
+    before = _held(earlier, earlier.ledger.heap.node_object_bytes)
+    growth: dict[_Place, Growth] = {}
+    for node, holder in enumerate(later.ledger.heap.holders[:-1]):
+        nbytes = later.ledger.heap.node_object_bytes[node] - before.get(holder, 0)
+        if nbytes >= _SMALLEST_OBJECT_GROWTH:
+            where, bounded = heaviest_place(later.ledger, node)
+            message = f"`{where}` grew by {format_bytes(nbytes)} of Python objects."
+            finding = Finding("object-growth", message, nbytes, (holder,))
+            growth[holder, None] = Growth(finding, where, 0, bounded)
+    return growth
+
+
+def steady_growth(series: Sequence[Trails]) -> list[Growth]:
+    """What grew between every snapshot and the next, with its median growth."""
+    steps = [growth_between(*pair) for pair in pairwise(series)]
+    steady = []
+    for place, last in steps[-1].items():
+        if all(place in step for step in steps):
+            nbytes = sorted(step[place].finding.nbytes for step in steps)[(len(steps) - 1) // 2]
+            what = "" if last.count else " of Python objects"
+            message = f"`{last.where}` grows by {format_bytes(nbytes)}{what} on every run."
+            finding = replace(last.finding, kind="leak", message=message, nbytes=nbytes)
+            steady.append(replace(last, finding=finding))
+    return steady

@@ -1,0 +1,115 @@
+"""Write a path through the graph as a Python expression."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from tensorscope.model.graph import NO_POSITION, SUBJECT, HeapGraph, Kind, Role
+
+_NAME_KEY = re.compile(r"\['(\w+)'\]")
+_INDEX = re.compile(r"\[\d+\]")
+_LAST_INDEX = re.compile(r"\[\d+\](?=[^[]*$)")
+_LONGEST_SHOWN = 14
+
+
+class Hop(NamedTuple):
+    """One step of an expression. It may stand for several edges."""
+
+    text: str
+    source: Kind
+    target: Kind
+    edges: int  # how many edges of the path lie before its end
+    varies: bool  # whether like paths take another item here
+
+
+def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()) -> list[Hop]:
+    """The path starts at a holder."""
+    hops: list[Hop] = []
+    source = heap.kind(heap.graph.source(edges[0]))
+    for count, edge in enumerate(edges, 1):
+        target = heap.kind(heap.graph.target(edge))
+        text, position = heap.steps[heap.edge_steps[edge]], heap.edge_positions[edge]
+        if position != NO_POSITION:
+            text += f"[{position}]"
+        if not hops and not text:
+            text = f"<{target.type or target.role}>"
+        hops.append(Hop(text, source, target, count, edge in varying))
+        while len(hops) > 1 and (text := _join(heap, hops[-2], hops[-1])):
+            last, first = hops.pop(), hops.pop()
+            hops.append(Hop(text, first.source, target, count, first.varies or last.varies))
+        source = target
+    return hops
+
+
+def _join(heap: HeapGraph, first: Hop, second: Hop) -> str:
+    """The one step that Python has for these two, if there is one."""
+    if first.text.startswith(".<cells>") and second.text == ".cell_contents":
+        return first.text.replace("<cells>", "f_locals", 1)
+    if first.text.endswith(".f_locals") and second.text.startswith("["):
+        return first.text + second.text
+    key = _NAME_KEY.fullmatch(second.text)
+    if key is None:
+        return ""
+    is_table = first.text[1:] in heap.attribute_tables.get(first.source.role, ())
+    if is_table and first.source.role is Role.LAYER_LIST and key[1].isdigit():
+        return f"[{key[1]}]"
+    is_name = key[1].isidentifier() and not keyword.iskeyword(key[1])
+    return f".{key[1]}" if is_name and (is_table or first.text == ".__dict__") else ""
+
+
+def write(hops: Sequence[Hop], start: str | None = None) -> str:
+    """The expression for a path, or for the end of one that continues from `start`."""
+    if start is None:
+        start, hops = _start(hops)
+    before, after = [], [start]
+    for hop in hops:
+        if hop.text.count(SUBJECT) == 1:
+            opening, _, closing = hop.text.partition(SUBJECT)
+            before.append(opening)
+            after.append(closing)
+        else:
+            after.append(hop.text)
+    return "".join([*reversed(before), *after])
+
+
+def _start(hops: Sequence[Hop]) -> tuple[str, Sequence[Hop]]:
+    """A path that no name leads to is told from its last frame: `train() in In[6], local m`."""
+    if hops[0].text.startswith(("<", "sys.last_", "get_ipython().")):
+        for index in range(len(hops) - 1, 0, -1):
+            frame, text = hops[index].source, hops[index].text
+            if frame.role in (Role.FRAME, Role.WAITING_FRAME):
+                local = text.startswith(".f_locals") and _NAME_KEY.search(text)
+                name = f"local {local[1]}" if local else text.removeprefix(".")
+                return f"{frame}, {name}", hops[index + 1 :]
+    return hops[0].text, hops[1:]
+
+
+def summarise(hops: Sequence[Hop]) -> str:
+    """For people: `[*]` stands where like paths differ, and a long path is shortened."""
+    start, rest = _start([_folded(hop) for hop in hops])
+    shown: list[Hop] = []
+    for _, run in groupby((hop for hop in rest if hop.text), lambda hop: step_shape(hop.text)):
+        first, *repeats = run
+        if len(repeats) > 2 and first.text.startswith("."):
+            shown.append(first._replace(text=f"{first.text}…×{len(repeats) + 1:,}"))
+        else:
+            shown += [first, *repeats]
+    if len(shown) > _LONGEST_SHOWN:
+        shown[_LONGEST_SHOWN // 2 : -_LONGEST_SHOWN // 2] = [shown[0]._replace(text="…")]
+    return write(shown, start)
+
+
+def _folded(hop: Hop) -> Hop:
+    if not hop.varies:
+        return hop
+    text = "[*]" if hop.text.startswith("[") else _LAST_INDEX.sub("[*]", hop.text)
+    return hop._replace(text=text)
+
+
+def step_shape(step: str) -> str:
+    """What steps have in common if they differ only in an index."""
+    return _INDEX.sub("[]", step)

@@ -1,0 +1,20 @@
+"""Name each source of wasted memory, with its cause and its fix."""
+
+from __future__ import annotations
+
+from tensorscope.analysis.findings.catalogue import CATALOGUE
+from tensorscope.analysis.findings.inquiry import Inquiry, Suspect
+from tensorscope.analysis.trails import Trails
+
+__all__ = ["Suspect", "find_suspects"]
+
+
+def find_suspects(trails: Trails) -> list[Suspect]:
+    """Largest first. A buffer is blamed on the first rule of the catalogue that explains it."""
+    inquiry = Inquiry(trails)
+    suspects = []
+    for rule in CATALOGUE:
+        for suspect in list(rule(inquiry)):
+            suspects.append(suspect)
+            inquiry.blame(suspect.buffers)
+    return sorted(suspects, key=lambda suspect: -suspect.finding.nbytes)

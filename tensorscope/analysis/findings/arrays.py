@@ -1,0 +1,139 @@
+"""Findings about arrays themselves: views of large bases, and containers that only grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorscope._native.graph import weights
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.findings import fixes
+from tensorscope.analysis.findings.fixes import Fix
+from tensorscope.analysis.findings.inquiry import SMALLEST, Case, Inquiry, Suspect, quoted_list
+from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.trails import Trail
+from tensorscope.model.graph import BORROWED, SUBJECT, VIEW, Role
+from tensorscope.model.units import format_bytes
+
+# A base is pinned if its views use no more than this share of it.
+_MOST_USED = 0.25
+# So many buffers of one size, in one container, look like one for each step of a loop.
+_PILE = 10
+_SMALLEST_PILE = 5 * SMALLEST
+_CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
+# These have many like buffers by design.
+_STRUCTURES = (Role.LAYER, Role.LAYER_LIST, Role.OPTIMIZER, Role.TABLE, Role.AUTOGRAD, Role.FRAME)
+
+
+def pinned_bases(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger, heap = inquiry.ledger, inquiry.heap
+    sizes = weights.gather(ledger.sizes, inquiry.unblamed)
+    kind_bytes = Numbers("Q", (kind.nbytes for kind in heap.kinds))
+    used = weights.bytes_in_use(
+        ledger.reverse, inquiry.unblamed, sizes, heap.node_kinds, kind_bytes
+    )
+    in_use = {
+        node: part
+        for node, part, size in zip(inquiry.unblamed, used, sizes, strict=True)
+        if part <= _MOST_USED * size
+    }
+    views = Reach(ledger.reverse, in_use, BORROWED, only=VIEW).nodes()
+    for case in inquiry.cases(numbers(in_use), views):
+        part, count = sum(map(in_use.__getitem__, case.buffers)), len(case.buffers)
+        if case.nbytes - part < SMALLEST:
+            continue
+        whole = format_bytes(case.nbytes, exact=ledger.are_exact(case.buffers))
+        whole = f"a {whole} buffer" if count == 1 else f"{whole} in {count:,} buffers"
+        owners = [(trail, _copyable(trail)) for trail in case.trails]
+        where = quoted_list([trail.summary_of(hops) for trail, hops in owners])
+        copies = [
+            fixes.replace_each(trail, hops, trail.hops[hops - 1].target.copy)
+            for trail, hops in owners
+        ]
+        yield inquiry.suspect(
+            "pinned-base",
+            case,
+            cause=f"Only {format_bytes(part)} of {whole} is in use, but the view at {where} "
+            "keeps all of it alive.",
+            summary=f"uses {format_bytes(part)} of {whole}",
+            advice="keep a copy of the view instead",
+            fix=inquiry.proven(copies, case),
+            nbytes=case.nbytes - part,
+        )
+
+
+def _copyable(trail: Trail) -> int:
+    """How many hops lead to what a person would copy: the view, or the table that it is part of."""
+    tables = (index for index, hop in enumerate(trail.hops, 1) if hop.target.role is Role.TABLE)
+    return next(tables, len(trail.hops))
+
+
+def default_arguments(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger = inquiry.ledger
+    defaults = map(ledger.graph.target, ledger.edges_with_step(".__defaults__", ".__kwdefaults__"))
+    values = set(map(ledger.graph.target, ledger.edges_from(defaults)))
+    containers = numbers(node for node in values if inquiry.heap.kind(node).role in _CONTAINERS)
+    if not containers:
+        return
+    for case in inquiry.cases(inquiry.freed_by_cutting(ledger.edges_from(containers)), containers):
+        yield inquiry.suspect(
+            "default-argument",
+            case,
+            cause=f"A default argument outlives every call, and {case.where} has gathered "
+            f"{format_bytes(case.nbytes)}.",
+            summary="a default argument that grows",
+            advice="default to None instead",
+            fix=inquiry.proven([_clear(trail) for trail in case.trails], case),
+        )
+
+
+def _clear(trail: Trail) -> Fix | None:
+    return fixes.run_on_each(trail, f"{SUBJECT}.clear()", trail.ledger.edges_from(trail.members))
+
+
+def accumulations(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger = inquiry.ledger
+    piles: dict[int, Case] = {}  # by the container's node
+    for holder in ledger.holders[:-3]:
+        if ledger.held[holder] < _SMALLEST_PILE:
+            continue
+        for trail in inquiry.trails.to(inquiry.unblamed, holder):
+            container = _container_of_pile(trail)
+            if container is not None and container not in piles:
+                piles[container] = Case([holder], trail.members, trail.nbytes, [trail])
+
+    for container, case in piles.items():
+        (trail,) = case.trails
+        if ledger.total(inquiry.freed_by_cutting(ledger.edges_from([container]), case.buffers)) < (
+            case.nbytes / 2
+        ):
+            continue
+        clear = [_clear(each) for each in inquiry.trails.to(numbers([container]), trail.holder)]
+        yield inquiry.suspect(
+            "accumulation",
+            case,
+            cause=f"{trail.description}, {format_bytes(case.nbytes)} in all, have piled up at "
+            f"`{trail.summary}`.",
+            summary=f"{trail.description} piled up",
+            advice="keep only what is needed of each",
+            fix=inquiry.proven(clear, case),
+        )
+
+
+def _container_of_pile(trail: Trail) -> int | None:
+    sizes, members = trail.ledger.sizes, trail.members
+    # Members come largest first, so this allows for one short batch at the end.
+    if (
+        len(members) < _PILE
+        or trail.nbytes < _SMALLEST_PILE
+        or sizes[members[0]] != sizes[members[-2]]
+    ):
+        return None
+    for index, hop in enumerate(trail.hops):
+        if hop.source.role in _STRUCTURES or hop.source.bounded:
+            return None
+        if hop.varies:
+            if index == 0 or hop.source.role not in _CONTAINERS:
+                return None
+            return trail.ledger.graph.target(trail.edges[trail.hops[index - 1].edges - 1])
+    return None

@@ -1,0 +1,128 @@
+"""The known sources of wasted memory. docs/findings.md describes each kind.
+
+Most are gates: references, known by their step or by their source's role, behind which memory is
+easily forgotten. Adding one is an entry in the list at the end of this file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tensorscope.analysis.findings import arrays, fixes, roots, training
+from tensorscope.analysis.findings.fixes import Fix
+from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
+from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.trails import Trail
+from tensorscope.model.graph import SUBJECT, Role
+from tensorscope.model.units import format_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """Texts may use {where}, {size} and {what}, which describes the gate's node."""
+
+    kind: str
+    cause: str
+    summary: str
+    advice: str
+    role: Role | None = None
+    step: str | None = None
+    statement: str | None = None  # opens one gate, for which SUBJECT stands
+    free: str | None = None  # or the kind for %free that opens them all
+    collect: bool = False  # whether what lies behind is usually in a cycle
+
+    def __call__(self, inquiry: Inquiry) -> Iterator[Suspect]:
+        ledger = inquiry.ledger
+        if self.role is not None:
+            edges = ledger.edges_from(ledger.with_role(self.role))
+        else:
+            edges = ledger.edges_with_step(self.step or "")
+        if not edges:
+            return
+        gates = numbers(dict.fromkeys(map(ledger.graph.source, edges)))
+        for case in inquiry.cases(inquiry.freed_by_cutting(edges), gates):
+            words = {
+                "where": case.where,
+                "size": format_bytes(case.nbytes),
+                "what": case.trails[0].hops[-1].target,
+            }
+            yield inquiry.suspect(
+                self.kind,
+                case,
+                cause=self.cause.format(**words),
+                summary=self.summary.format(**words),
+                advice=self.advice,
+                fix=self._fix(inquiry, case, set(edges)),
+            )
+
+    def _fix(self, inquiry: Inquiry, case: Case, edges: set[int]) -> str | None:
+        if self.free is not None:
+            return fixes.free(inquiry.heap, self.free)
+
+        def open_gates(trail: Trail) -> Fix | None:
+            cuts = [edge for edge in inquiry.ledger.edges_from(trail.members) if edge in edges]
+            return fixes.run_on_each(trail, self.statement, cuts) if self.statement else None
+
+        code = inquiry.proven([open_gates(trail) for trail in case.trails], case)
+        return f"{code}\n{fixes.COLLECT}" if code and self.collect else code
+
+
+CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
+    roots.shell_state,
+    roots.cycles,
+    Gate(
+        "open-figures",
+        role=Role.FIGURES,
+        cause="pyplot keeps {what} and their data, {size}, until they are closed.",
+        summary="{what}",
+        advice="close each figure",
+        free="figures",
+    ),
+    Gate(
+        "caught-exception",
+        step=".__traceback__",
+        cause="The exception at {where} keeps its frames, and {size} in their locals.",
+        summary="keeps a caught {what}",
+        advice="keep str(error) instead",
+        statement=f"{SUBJECT}.__traceback__ = {SUBJECT}.__context__ = {SUBJECT}.__cause__ = None",
+        collect=True,
+    ),
+    Gate(
+        "paused-generator",
+        role=Role.GENERATOR,
+        cause="The paused generator at {where}, {what}, keeps {size} in its locals.",
+        summary="paused in {what}",
+        advice="close the generator",
+        statement=f"{SUBJECT}.close()",
+    ),
+    Gate(
+        "idle-thread",
+        role=Role.WAITING_FRAME,
+        cause="A waiting thread keeps {size} in the locals of {what}.",
+        summary="waiting in {what}",
+        advice="delete the last job before waiting",
+    ),
+    Gate(
+        "cache",
+        role=Role.CACHE,
+        cause="The {what} at {where} keeps {size} in arguments and results.",
+        summary="{what}",
+        advice="call its cache_clear()",
+        statement=f"{SUBJECT}.cache_clear()",
+    ),
+    arrays.default_arguments,
+    training.orphaned_optimizers,
+    Gate(
+        "hook",
+        role=Role.HOOK,
+        cause="The hook at {where} keeps {size} for as long as it stays registered.",
+        summary="a hook keeps {size}",
+        advice="call remove() on the hook's handle",
+        statement=f"del {SUBJECT}",
+    ),
+    training.autograd_graphs,
+    roots.native_references,
+    arrays.pinned_bases,
+    arrays.accumulations,
+)

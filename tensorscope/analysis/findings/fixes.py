@@ -1,0 +1,105 @@
+"""Write code that lets go of what a trail leads to.
+
+Keys and names reach the code only as reprs of built-in values or as identifiers, so they stay data.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tensorscope.analysis.expressions import Hop, write
+from tensorscope.analysis.trails import Trail
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import SUBJECT, HeapGraph, Role
+
+_ATTRIBUTE = re.compile(r"\.\w+")
+_MUTABLE = (Role.LIST, Role.DEQUE, Role.DICT)
+COLLECT = "import gc; gc.collect();"
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    lines: Sequence[str]
+    cuts: Sequence[int]  # the edges that it removes
+
+
+def free(heap: HeapGraph, *kinds: str) -> str:
+    if heap.has_magics:
+        return f"%free {' '.join(kinds)}"
+    return f"import tensorscope; tensorscope.free({', '.join(map(repr, kinds))});"
+
+
+def delete(holders: Iterable[Holder]) -> str:
+    names = (holder.name for holder in holders)
+    return "del " + ", ".join(
+        name if name.isidentifier() else f"globals()[{name!r}]" for name in names
+    )
+
+
+def run_on_each(trail: Trail, statement: str, cuts: Sequence[int]) -> Fix | None:
+    """Run a statement, in which SUBJECT stands for a member, on all of a trail's members."""
+    lines = _for_each(trail, trail.hops, statement)
+    return None if lines is None else Fix(lines, cuts)
+
+
+def replace_each(trail: Trail, hop_count: int, step: str) -> Fix | None:
+    """Replace each object that the first hops lead to by what `step` makes of it."""
+    hops, last = trail.hops[:hop_count], trail.hops[hop_count - 1]
+    value = step if SUBJECT in step else SUBJECT + step
+    if not step or not (hop_count == 1 or _is_assignable(last)):
+        return None
+    if not last.varies:
+        lines = _for_each(trail, hops, f"{SUBJECT} = {value}")
+    elif last.source.length != len(trail.members):
+        return None
+    elif last.source.role is Role.LIST:
+        items = f"[{value.replace(SUBJECT, 'item')} for item in {SUBJECT}]"
+        lines = _for_each(trail, hops[:-1], f"{SUBJECT}[:] = {items}")
+    elif last.source.role is Role.DICT:
+        items = f"{{key: {value.replace(SUBJECT, 'item')} for key, item in {SUBJECT}.items()}}"
+        lines = _for_each(trail, hops[:-1], f"{SUBJECT}.update({items})")
+    else:
+        return None
+    return None if lines is None else Fix(lines, list(trail.edges_at(hop_count - 1)))
+
+
+def _is_assignable(hop: Hop) -> bool:
+    if hop.text.startswith("["):
+        return hop.source.role in _MUTABLE
+    return bool(_ATTRIBUTE.fullmatch(hop.text)) and hop.source.role is not Role.TUPLE
+
+
+def _is_evaluable(hop: Hop) -> bool:
+    return hop.text.startswith("[") or not re.search(r"^\S*<|^gc\.|f_locals", hop.text)
+
+
+def _for_each(trail: Trail, hops: Sequence[Hop], statement: str) -> list[str] | None:
+    holder = trail.named_holder
+    if holder.kind not in ("variable", "module") or not all(map(_is_evaluable, hops)):
+        return None
+    imports = []
+    if holder.kind == "module":
+        if not all(part.isidentifier() for part in hops[0].text.split(".")):
+            return None
+        imports = [f"import {hops[0].text}"]
+
+    varying = [index for index, hop in enumerate(hops) if hop.varies]
+    if not varying:
+        return [*imports, statement.replace(SUBJECT, write(hops))]
+    # A loop is right only if every item of the container has the rest of the path.
+    container = hops[varying[0]].source
+    if len(varying) > 1 or not 0 < varying[0] or container.length != len(trail.members):
+        return None
+    items = write(hops[: varying[0]]) + (".values()" if container.role is Role.DICT else "")
+    name = _unused_name(trail.ledger.heap)
+    body = statement.replace(SUBJECT, write(hops[varying[0] + 1 :], name))
+    return [*imports, f"for {name} in {items}: {body}\ndel {name}"]
+
+
+def _unused_name(heap: HeapGraph) -> str:
+    name = "item"
+    while Holder("variable", name) in heap.holders:
+        name += "_"
+    return name

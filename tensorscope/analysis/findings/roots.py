@@ -1,0 +1,110 @@
+"""Findings about whole holders: the shell's state, cycles and native code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorscope.analysis.findings import fixes
+from tensorscope.analysis.findings.inquiry import SMALLEST, Case, Inquiry, Suspect, quoted_list
+from tensorscope.model.findings import NATIVE, OUT, TRACEBACK
+from tensorscope.model.units import format_bytes, plural
+
+
+def _held_only_by(inquiry: Inquiry, holders: Sequence[int]) -> Case:
+    ledger = inquiry.ledger
+    buffers = inquiry.freed_by_cutting(ledger.edges_from(holders))
+    objects = ledger.objects_freed_by(holders)
+    nbytes = ledger.total(buffers) + (objects if objects >= SMALLEST else 0)
+    return Case(list(holders), buffers, nbytes, [])
+
+
+def shell_state(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger, heap = inquiry.ledger, inquiry.heap
+    out, traceback = ledger.nodes_of(OUT), ledger.nodes_of(TRACEBACK)
+    alone = [_held_only_by(inquiry, holders) for holders in (out, traceback)]
+    if alone[0].nbytes >= SMALLEST:
+        leading = ledger.leading_to(alone[0].buffers) if alone[0].buffers else ledger.reach(out[0])
+        edges = [edge for edge in ledger.edges_from(out) if ledger.graph.target(edge) in leading]
+        steps = [heap.steps[heap.edge_steps[edge]] for edge in edges]
+        entries = [step for step in steps if step.startswith("Out[")] or steps[:1] or ["Out"]
+        yield inquiry.suspect(
+            "output-history",
+            alone[0],
+            cause=f"IPython keeps every cell's result: {format_bytes(alone[0].nbytes)} is alive "
+            f"only as {quoted_list(entries)}.",
+            summary=plural(len(entries), "displayed result"),
+            advice="end such cells with a semicolon",
+            fix=fixes.free(heap, "out"),
+        )
+    if alone[1].nbytes >= SMALLEST:
+        error = heap.kind(traceback[0]).detail or "the last exception"
+        yield inquiry.suspect(
+            "stored-exception",
+            alone[1],
+            cause=f"The shell keeps the frames of {error} for debugging, "
+            f"and {format_bytes(alone[1].nbytes)} with them.",
+            summary=error,
+            advice="free the traceback",
+            fix=fixes.free(heap, "traceback"),
+        )
+    both = _held_only_by(inquiry, out + traceback)
+    shared = both.nbytes - alone[0].nbytes - alone[1].nbytes
+    if shared >= SMALLEST:
+        yield inquiry.suspect(
+            "stored-exception",
+            both,
+            cause=f"The last exception and the output history both keep {format_bytes(shared)}.",
+            summary="held by Out and traceback",
+            advice="free both",
+            fix=fixes.free(heap, "out", "traceback"),
+            nbytes=shared,
+        )
+
+
+def cycles(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger, heap = inquiry.ledger, inquiry.heap
+    garbage = ledger.surviving().among(ledger.reach(heap.garbage).among(ledger.buffers), False)
+    objects = heap.node_object_bytes[heap.garbage]
+    nbytes = ledger.total(garbage) + (objects if objects >= 10 * SMALLEST else 0)
+    if nbytes >= SMALLEST:
+        trails = inquiry.trails.to(garbage, heap.garbage)
+        where = f", as {quoted_list([trail.summary for trail in trails[:4]])}," if trails else ""
+        yield inquiry.suspect(
+            "reference-cycle",
+            Case([heap.garbage], garbage, nbytes, trails),
+            cause=f"Unreachable objects that refer to each other keep {format_bytes(nbytes)}"
+            f"{where} until the next collection.",
+            summary="garbage that awaits a collection",
+            advice="run a collection",
+            fix=fixes.free(heap, "cycle") if heap.has_magics else fixes.COLLECT,
+        )
+
+    case = _held_only_by(inquiry, [heap.permanent_cycles])
+    if case.nbytes >= SMALLEST:
+        trails = inquiry.trails.to(case.buffers, heap.permanent_cycles)
+        where = f", as {quoted_list([trail.summary for trail in trails[:4]])}" if trails else ""
+        yield inquiry.suspect(
+            "permanent-cycle",
+            case,
+            cause="A cycle that the collector cannot see (through an object array, native code or "
+            f"frozen objects) keeps {format_bytes(case.nbytes)} for good{where}.",
+            summary="a cycle that no collection can free",
+            advice="break the cycle before dropping its last name",
+        )
+
+
+def native_references(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger = inquiry.ledger
+    (native,) = ledger.nodes_of(NATIVE)
+    buffers = ledger.reach(native).among(inquiry.unblamed)
+    if ledger.total(buffers) >= SMALLEST:
+        trails = inquiry.trails.to(buffers, native)
+        yield inquiry.suspect(
+            "native-reference",
+            Case([native], buffers, ledger.total(buffers), trails),
+            cause=f"Native code refers to {trails[0].description}"
+            f"{' and more' if len(trails) > 1 else ''}, {format_bytes(ledger.total(buffers))}, "
+            "and no visible object accounts for that.",
+            summary=f"unexplained references to {trails[0].description}",
+            advice="look for a leak in the extensions that were given it",
+        )

@@ -1,0 +1,147 @@
+"""Who holds how much: the figures and searches that every analysis starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from tensorscope._native.graph import weights
+from tensorscope._native.graph.dominators import Dominators
+from tensorscope._native.graph.index import Graph
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.graph.ownership import Ownership
+from tensorscope._native.graph.paths import Reach
+from tensorscope.model.findings import Holder, Site
+from tensorscope.model.graph import BORROWED, PACKAGED, HeapGraph, Origin, Role
+
+
+def numbers(values: Iterable[int]) -> Numbers:
+    return Numbers("I", values)
+
+
+class Ledger:
+    """Holders are given by their nodes. Bytes are those of buffers in memory, unless named."""
+
+    def __init__(self, heap: HeapGraph) -> None:
+        self.heap = heap
+        self.graph = heap.graph
+        self.holders = range(len(heap.holders))
+        self._users = frozenset(
+            node for node, holder in enumerate(heap.holders) if holder.kind in ("variable", "out")
+        )
+        self._dominators = Dominators(self.graph, self.reverse, self.holders, BORROWED)
+        self._ownership = Ownership(
+            self._dominators, len(self.holders), self._users, {heap.garbage}
+        )
+        # Nodes, largest first.
+        self.buffers, self.sizes = self._buffers(lambda origin: not origin.mapped)
+        self.mappings, self.mapped_sizes = self._buffers(lambda origin: origin.mapped)
+        self._retained = self._dominators.retained(self.sizes)
+        self.held, self.freed = self._ownership.totals(self._retained)
+
+    def _buffers(self, wanted: Callable[[Origin], bool]) -> tuple[Numbers, Numbers]:
+        """The nodes of the buffers whose origin is wanted, and a column of their sizes by node."""
+        heap = self.heap
+        chosen = weights.select(heap.buffer_origins, bytes(map(wanted, heap.origins)))
+        nodes = weights.gather(heap.buffer_nodes, chosen)
+        sizes = weights.gather(heap.buffer_sizes, chosen)
+        return nodes, weights.scatter(len(self.graph), nodes, sizes)
+
+    @cached_property
+    def reverse(self) -> Graph:
+        return self.graph.reversed()
+
+    # Holders
+
+    @cached_property
+    def _nodes_by_holder(self) -> dict[Holder, list[int]]:
+        nodes: dict[Holder, list[int]] = {}
+        for node, holder in enumerate(self.heap.holders):
+            nodes.setdefault(holder, []).append(node)
+        return nodes
+
+    def nodes_of(self, holder: Holder) -> list[int]:
+        """Two for `cycle`, and none for a holder that this snapshot lacks."""
+        return self._nodes_by_holder.get(holder, [])
+
+    def named(self, holders: Iterable[int]) -> tuple[Holder, ...]:
+        return tuple(dict.fromkeys(self.heap.holders[node] for node in holders))
+
+    def holders_of(self, nodes: Iterable[int]) -> list[int]:
+        return self._ownership.holders_of(nodes)
+
+    def freed_by(self, holders: Iterable[int]) -> int:
+        return self._ownership.freed_by(frozenset(holders), self._retained)
+
+    def objects_freed_by(self, holders: Iterable[int]) -> int:
+        """The bytes of Python objects, leaving out small ones that several holders share."""
+        return self._ownership.freed_by(frozenset(holders), self.heap.node_object_bytes)
+
+    @cached_property
+    def held_objects(self) -> list[int]:
+        """By holder, a lower bound on the bytes of the Python objects that it reaches."""
+        held = self._ownership.totals(self.heap.node_object_bytes)[0]
+        return [max(pair) for pair in zip(held, self.heap.first_object_bytes, strict=True)]
+
+    @cached_property
+    def _bounds(self) -> tuple[Numbers, Numbers]:
+        """The sizes, by node, of the buffers that are lower bounds, and their sums by holder."""
+        sizes = self._buffers(lambda origin: not origin.exact and not origin.mapped)[1]
+        return sizes, self._ownership.totals(self._dominators.retained(sizes))[0]
+
+    def is_exact(self, holder: int) -> bool:
+        return self._bounds[1][holder] == 0
+
+    def are_exact(self, buffers: Numbers) -> bool:
+        return weights.total(self._bounds[0], buffers) == 0
+
+    # Buffers
+
+    def total(self, buffers: Numbers) -> int:
+        return weights.total(self.sizes, buffers)
+
+    def bytes_by_origin(self) -> dict[Origin, int]:
+        heap, count = self.heap, len(self.heap.origins)
+        chosen = (bytes(other == index for other in range(count)) for index in range(count))
+        return {
+            origin: weights.total(heap.buffer_sizes, weights.select(heap.buffer_origins, wanted))
+            for origin, wanted in zip(heap.origins, chosen, strict=True)
+        }
+
+    @cached_property
+    def _buffer_numbers(self) -> Numbers:
+        nodes = self.heap.buffer_nodes
+        return weights.scatter(len(self.graph), nodes, Numbers("Q", range(len(nodes))))
+
+    def origin_of(self, buffer: int) -> Origin:
+        return self.heap.origin(self._buffer_numbers[buffer])
+
+    def site_of(self, buffer: int) -> Site | None:
+        return self.heap.sites.get(buffer)
+
+    # Searches
+
+    def skip_for(self, holder: int) -> int:
+        """The flags of the edges that a holder's paths do not take."""
+        return BORROWED if holder in self._users else BORROWED | PACKAGED
+
+    def reach(self, holder: int) -> Reach:
+        return Reach(self.graph, [holder], self.skip_for(holder))
+
+    def leading_to(self, nodes: Iterable[int]) -> Reach:
+        return Reach(self.reverse, nodes, BORROWED)
+
+    def surviving(self, cut: Iterable[int] = ()) -> Reach:
+        """What would outlive a collection if these edges were cut."""
+        return Reach(self.graph, self.holders[:-1], BORROWED, cut=cut)
+
+    def with_role(self, *roles: Role) -> Numbers:
+        wanted = bytes(kind.role in roles for kind in self.heap.kinds)
+        return weights.select(self.heap.node_kinds, wanted) if any(wanted) else numbers(())
+
+    def edges_with_step(self, *steps: str) -> Numbers:
+        wanted = bytes(step in steps for step in self.heap.steps)
+        return weights.select(self.heap.edge_steps, wanted) if any(wanted) else numbers(())
+
+    def edges_from(self, nodes: Iterable[int]) -> Numbers:
+        return numbers(edge for node in nodes for edge in self.graph.edges(node))

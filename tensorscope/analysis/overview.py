@@ -1,0 +1,122 @@
+"""One row for each holder that matters, with the likeliest reason for its size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorscope.analysis.expressions import hops_of, summarise
+from tensorscope.analysis.findings import Suspect
+from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.trails import Trails
+from tensorscope.model.graph import Role, Row
+from tensorscope.model.units import format_bytes, plural
+
+# Every library holds some small tables and megabytes of functions, which are no news.
+_SMALLEST_OF_A_LIBRARY = 1_000_000
+_SMALLEST_LIBRARY_CONTAINER = 10_000_000
+_SMALLEST_OBJECTS = 100_000
+
+
+def overview(trails: Trails, suspects: Sequence[Suspect], limit: int) -> tuple[list[Row], int]:
+    """The largest rows, and how many holders were left out for the limit."""
+    ledger = trails.ledger
+    sizes = {holder: _sizes(ledger, holder) for holder in ledger.holders}
+    holders = [
+        holder
+        for holder, (held, _) in sizes.items()
+        if held >= (1 if _is_the_users(ledger, holder) else _SMALLEST_OF_A_LIBRARY)
+    ]
+    holders.sort(key=lambda holder: sizes[holder], reverse=True)
+    rows = []
+    for holder in holders[:limit]:
+        held, frees = sizes[holder]
+        suspect = next((each for each in suspects if holder in each.holders), None)
+        # A small finding would be a poor explanation of a large holder.
+        if suspect is not None and suspect.finding.nbytes >= held / 10:
+            fix = suspect.finding.fix or ""
+            why, fix = suspect.summary, fix if fix and "\n" not in fix else suspect.advice
+        else:
+            why, fix = _explain(trails, holder, held), ""
+        rows.append(
+            Row(ledger.heap.holders[holder], held, frees, ledger.is_exact(holder), why, fix)
+        )
+    return rows, len(holders) - len(rows)
+
+
+def _is_the_users(ledger: Ledger, holder: int) -> bool:
+    return ledger.heap.holders[holder].kind in ("variable", "out", "traceback")
+
+
+def _sizes(ledger: Ledger, holder: int) -> tuple[int, int]:
+    held, frees = ledger.held[holder], ledger.freed[holder]
+    objects, own = ledger.held_objects[holder], ledger.heap.node_object_bytes[holder]
+    if not _is_the_users(ledger, holder):
+        if objects < _SMALLEST_LIBRARY_CONTAINER:
+            return held, frees
+        path = _heaviest_path(ledger, holder)
+        objects = ledger.heap.node_object_bytes[ledger.graph.target(path[-1])] if path else 0
+        if holder == ledger.heap.garbage:
+            objects = own
+        if objects < _SMALLEST_LIBRARY_CONTAINER:
+            return held, frees
+    elif objects < _SMALLEST_OBJECTS:
+        return held, frees
+    return held + objects, frees + min(own, objects)
+
+
+def _heaviest_path(ledger: Ledger, holder: int) -> list[int]:
+    """The edges to where a holder's Python objects stop being in one place."""
+    graph, weights = ledger.graph, ledger.heap.node_object_bytes
+    path: list[int] = []
+    node, seen = holder, {holder}
+    while edges := [edge for edge in graph.edges(node) if graph.target(edge) not in seen]:
+        edge = max(edges, key=lambda edge: weights[graph.target(edge)])
+        if weights[graph.target(edge)] < (weights[node] / 2 if path else 1) or len(path) > 16:
+            break
+        path.append(edge)
+        node = graph.target(edge)
+        seen.add(node)
+    return path
+
+
+def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, bool]:
+    """Where most of a holder's Python objects are, and whether that evicts old items."""
+    path = _heaviest_path(ledger, holder)
+    if not path:
+        return str(ledger.heap.holders[holder]), False
+    hops = hops_of(ledger.heap, path)
+    return summarise(hops), any(hop.target.bounded for hop in hops)
+
+
+def _explain(trails: Trails, holder: int, held: int) -> str:
+    ledger, heap = trails.ledger, trails.ledger.heap
+    if ledger.held[holder] < held / 2:
+        path = _heaviest_path(ledger, holder)
+        objects = f"{format_bytes(held - ledger.held[holder])} of Python objects"
+        if not path:
+            return objects
+        hops = hops_of(heap, path)
+        place = f" at {summarise(hops)}" if len(hops) > 1 else ""
+        return f"{objects}: {hops[-1].target}{place}"
+
+    if ledger.freed[holder] < ledger.held[holder] / 2:
+        shared = ledger.reach(holder).among(ledger.buffers)[:100]
+        others = [other for other in ledger.holders_of(shared) if other != holder]
+        others.sort(key=lambda other: -ledger.held[other])
+        names = [str(other) for other in ledger.named(others)]
+        if names:
+            more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+            return f"also held by {', '.join(names[:3])}{more}"
+
+    found = trails.to(ledger.buffers, holder)
+    top = found[0]
+    value = top.hops[0].target
+    if heap.holders[holder].kind == "variable":
+        if value.role in (Role.ARRAY, Role.PARAMETER, Role.TABLE):
+            return str(value)
+        if top.nbytes < ledger.held[holder] / 2:
+            return f"{value} with {plural(sum(len(trail.members) for trail in found), 'buffer')}"
+    place = top.summary_of(top.outer_view())
+    return (
+        top.description if place == heap.holders[holder].name else f"{top.description} at {place}"
+    )

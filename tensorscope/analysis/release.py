@@ -1,0 +1,21 @@
+"""What `free` would free."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tensorscope.analysis.ledger import Ledger
+from tensorscope.model.findings import OUT, TRACEBACK
+from tensorscope.model.graph import Role
+
+
+def predict(ledger: Ledger, kinds: Collection[str]) -> tuple[int, int]:
+    """The bytes of buffers, and of Python objects. Only "cycle" includes what is garbage now."""
+    holders = ledger.nodes_of(OUT) if "out" in kinds else []
+    holders = holders + (ledger.nodes_of(TRACEBACK) if "traceback" in kinds else [])
+    gates = [*holders, *(ledger.with_role(Role.FIGURES) if "figures" in kinds else ())]
+    buffers = ledger.surviving().among(ledger.buffers)
+    if "cycle" in kinds:
+        holders, buffers = [*holders, ledger.heap.garbage], ledger.buffers
+    freed = ledger.surviving(ledger.edges_from(gates)).among(buffers, False)
+    return ledger.total(freed), ledger.objects_freed_by(holders)

@@ -1,0 +1,143 @@
+"""Paths from a holder, with like paths taken together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from hashlib import blake2b
+
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.graph.paths import STEP_CLASSES, Reach, Shapes
+from tensorscope.analysis.expressions import Hop, hops_of, step_shape, summarise, write
+from tensorscope.analysis.ledger import Ledger
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import INFERRED, VIEW, Kind, Role
+from tensorscope.model.units import format_bytes
+
+_NUMBER_KEY = re.compile(r"\['\d+'\]")
+
+
+class Trail:
+    """Nodes that a holder reaches by paths of one shape, such as `history[*].loss`."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        holder: int,
+        reach: Reach,
+        shapes: Shapes,
+        shape: int,
+        members: Numbers,
+    ) -> None:
+        self.ledger = ledger
+        self.holder = holder
+        self.reach = reach
+        self.shape = shape
+        self.members = members
+        self.nbytes = ledger.total(members)
+        self._shapes = shapes
+
+    @property
+    def named_holder(self) -> Holder:
+        return self.ledger.heap.holders[self.holder]
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """The path to the first member."""
+        return self.reach.path(self.members[0])
+
+    @cached_property
+    def hops(self) -> list[Hop]:
+        varying = self._shapes.varying_edges(self.members) if len(self.members) > 1 else ()
+        return hops_of(self.ledger.heap, self.edges, varying)
+
+    @property
+    def expression(self) -> str:
+        return write(self.hops)
+
+    @property
+    def summary(self) -> str:
+        return summarise(self.hops)
+
+    def summary_of(self, hop_count: int) -> str:
+        return summarise(self.hops[:hop_count])
+
+    @property
+    def is_inferred(self) -> bool:
+        return any(self.ledger.graph.edge_flags(edge) & INFERRED for edge in self.edges)
+
+    @property
+    def kind(self) -> Kind:
+        """The last object on the path that a person would recognise."""
+        known = (hop.target for hop in reversed(self.hops) if hop.target.role is not Role.STORAGE)
+        last = self.hops[-1].target
+        return last if last.detail or self.hops[-1].text else next(known, last)
+
+    @property
+    def description(self) -> str:
+        """`float32[5000, 5000]`, or `20 × float32[64, 512]`."""
+        count, sizes = len(self.members), self.ledger.sizes
+        if count == 1:
+            return str(self.kind)
+        if sizes[self.members[0]] == sizes[self.members[-1]]:
+            return f"{count:,} × {self.kind}"
+        return f"{count:,} buffers of up to {format_bytes(sizes[self.members[0]])}"
+
+    def outer_view(self) -> int:
+        """How many hops lead to the outermost array that views the first member."""
+        count, flags = len(self.hops), self.ledger.graph.edge_flags
+        while count > 1 and flags(self.edges[self.hops[count - 1].edges - 1]) & VIEW:
+            count -= 1
+        return count
+
+    def edges_at(self, hop: int) -> Iterator[int]:
+        """For each member, the edge on its path at which this hop ends."""
+        climb = len(self.edges) - self.hops[hop].edges
+        for node in self.members:
+            edge = self.reach.edge_to(node)
+            for _ in range(climb):
+                edge = None if edge is None else self.reach.edge_to(self.ledger.graph.source(edge))
+            if edge is not None:
+                yield edge
+
+
+class Trails:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        heap = ledger.heap
+        tables = [name for names in heap.attribute_tables.values() for name in names]
+        openers = {".__dict__", ".f_locals", *(f".{name}" for name in tables)}
+        openers.update(f"[{name!r}]" for name in tables)
+        self._classes = bytes(_step_class(step, openers) for step in heap.steps)
+        self._hashes = Numbers("Q", map(_stable_hash, heap.steps))
+
+    def to(
+        self, nodes: Numbers, holder: int, within: Reach | None = None, stops: Iterable[int] = ()
+    ) -> list[Trail]:
+        """The trails from a holder to those of the nodes that it reaches, heaviest first."""
+        ledger = self.ledger
+        reach = Reach(ledger.graph, [holder], ledger.skip_for(holder), within=within, stops=stops)
+        return self.along(reach, nodes, holder)
+
+    def along(self, reach: Reach, nodes: Numbers, holder: int) -> list[Trail]:
+        heap = self.ledger.heap
+        shapes = Shapes(reach, heap.edge_steps, heap.edge_positions, self._classes, self._hashes)
+        trails = [
+            Trail(self.ledger, holder, reach, shapes, shape, members)
+            for shape, members in shapes.group(nodes).items()
+        ]
+        return sorted(trails, key=lambda trail: -trail.nbytes)
+
+
+def _step_class(step: str, openers: set[str]) -> int:
+    if step in openers:
+        return STEP_CLASSES["OPENS_NAMES"]
+    if not step.startswith("["):
+        return STEP_CLASSES["NAME"]
+    return STEP_CLASSES["INDEX" if _NUMBER_KEY.fullmatch(step) else "KEY"]
+
+
+def _stable_hash(step: str) -> int:
+    text = step_shape(step).encode(errors="backslashreplace")
+    return int.from_bytes(blake2b(text, digest_size=8).digest())

@@ -1,0 +1,146 @@
+"""Every holder of a buffer or object, the path from each, and how to let go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.expressions import hops_of, summarise, write
+from tensorscope.analysis.findings import fixes
+from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.model.findings import CYCLE, NATIVE, OUT, Holder, Path
+from tensorscope.model.graph import BORROWED, INFERRED, PACKAGED
+
+MOST_PATHS = 50  # for each holder
+MOST_REFERRERS = 1000
+_FREE_KINDS = {"out": "out", "traceback": "traceback"}
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What a question is about: buffers, or an object that holds little but Python objects."""
+
+    nodes: Numbers
+    nbytes: int
+    is_buffers: bool
+
+
+def subject_of(ledger: Ledger, node: int) -> Subject:
+    reach = Reach(ledger.graph, [node], BORROWED)
+    buffers, objects = reach.among(ledger.buffers), ledger.heap.node_object_bytes[node]
+    nbytes = ledger.total(buffers)
+    if nbytes and (nbytes >= objects or objects < 1_000_000):
+        return Subject(buffers, nbytes, True)
+    if mappings := reach.among(ledger.mappings):
+        return Subject(mappings, 0, True)
+    return Subject(numbers([node]), objects + nbytes, False)
+
+
+def paths_to(trails: Trails, subject: Subject, holders: Sequence[int]) -> list[Path]:
+    ledger = trails.ledger
+    leading = ledger.leading_to(subject.nodes)
+    paths = []
+    for holder in holders:
+        if ledger.heap.holders[holder] == OUT:
+            found = _trails_by_entry(trails, subject, holder, leading)
+        else:
+            found = trails.to(subject.nodes, holder, within=leading)
+        paths += [_path(trail, subject) for trail in found[:MOST_PATHS]]
+    return paths
+
+
+def borrowed_paths(trails: Trails, subject: Subject, holders: Sequence[int]) -> list[Path]:
+    """The paths of those who can see the buffers but do not keep them alive."""
+    ledger = trails.ledger
+    leading = Reach(ledger.reverse, subject.nodes, PACKAGED)
+    paths = []
+    for holder in ledger.holders if subject.is_buffers else ():
+        if holder in leading and holder not in holders:
+            reach = Reach(ledger.graph, [holder], PACKAGED, within=leading)
+            paths += [
+                _path(trail, subject) for trail in trails.along(reach, subject.nodes, holder)[:1]
+            ]
+    return paths
+
+
+def _trails_by_entry(trails: Trails, subject: Subject, out: int, leading: Reach) -> list[Trail]:
+    """One search for each result, since each would keep the buffers if the others were gone."""
+    graph = trails.ledger.graph
+    edges = [edge for edge in graph.edges(out) if graph.target(edge) in leading]
+    first_edges = {graph.target(edge): edge for edge in reversed(edges)}
+    found = []
+    for edge in sorted(first_edges.values())[:MOST_PATHS]:
+        others = (other for other in edges if other != edge)
+        reach = Reach(graph, [out], BORROWED, within=leading, cut=others)
+        found += trails.along(reach, subject.nodes, out)[:1]
+    return found
+
+
+def _path(trail: Trail, subject: Subject) -> Path:
+    ledger, first = trail.ledger, trail.members[0]
+    mapped = sum(ledger.mapped_sizes[node] for node in trail.members) if not trail.nbytes else 0
+    return Path(
+        holder=trail.named_holder,
+        expression=trail.expression,
+        summary=trail.summary,
+        description=trail.description,
+        nbytes=trail.nbytes or mapped if subject.is_buffers else subject.nbytes,
+        count=len(trail.members),
+        exact=ledger.are_exact(trail.members),
+        inferred=trail.is_inferred,
+        site=ledger.site_of(first),
+    )
+
+
+def release_steps(ledger: Ledger, holders: Sequence[int]) -> tuple[list[str], list[str]]:
+    """The code that cuts the holders that code can cut, and advice about the others."""
+    heap = ledger.heap
+    named = ledger.named(holders)
+    variables = [holder for holder in named if holder.kind == "variable"]
+    kinds = [_FREE_KINDS[holder.kind] for holder in named if holder.kind in _FREE_KINDS]
+    kinds += ["cycle"] if heap.garbage in holders and not kinds else []
+    code = [fixes.delete(variables)] if variables else []
+    code += [fixes.free(heap, *kinds)] if kinds else []
+    advice = [_advice(holder) for holder in named if holder.kind in ("module", "thread", "native")]
+    if heap.permanent_cycles in holders:
+        advice.append("break the cycle by hand, as no collection can")
+    return code, advice
+
+
+def _advice(holder: Holder) -> str:
+    if holder.kind == "module":
+        return f"have {holder.name} drop its reference"
+    if holder.kind == "thread":
+        return f"let the call in thread {holder.name} return"
+    return "find the extension that keeps a reference"
+
+
+def referrers_of(ledger: Ledger, node: int) -> tuple[list[Path], int]:
+    """A path that ends in each reference to a node, and how many were left out for the limit."""
+    heap, graph = ledger.heap, ledger.graph
+    synthetic = ledger.nodes_of(NATIVE) + ledger.nodes_of(CYCLE)
+    named = Reach(graph, [holder for holder in ledger.holders if holder not in synthetic], BORROWED)
+    anyhow = Reach(graph, ledger.holders, BORROWED)
+    edges = [
+        edge
+        for edge in graph.edges_into(node)
+        if (source := graph.source(edge)) not in synthetic and source in anyhow
+    ]
+    paths = []
+    for edge in edges[:MOST_REFERRERS]:
+        source = graph.source(edge)
+        route = [*(named if source in named else anyhow).path(source), edge]
+        hops = hops_of(heap, route)
+        paths.append(
+            Path(
+                holder=heap.holders[graph.source(route[0])],
+                expression=write(hops),
+                summary=summarise(hops),
+                description=str(hops[-1].source) if len(hops) > 1 else "",
+                inferred=bool(graph.edge_flags(edge) & INFERRED),
+            )
+        )
+    return paths, len(edges) - len(paths)

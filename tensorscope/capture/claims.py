@@ -1,0 +1,128 @@
+"""Turn claims on memory into buffers, so that each allocation counts once.
+
+Following owner edges comes first, and the adapters have done what they can of that. What is left
+is merged by address: ranges that overlap while both are alive are the same allocation.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from tensorscope.adapters.scene import Claim, Scene
+from tensorscope.capture.mappings import Mappings
+from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, VIEW, Kind, Role
+
+_BUFFER = Kind("buffer", Role.STORAGE)
+_BY_ADDRESS = HIDDEN | INFERRED | VIEW
+
+
+@dataclass(slots=True)
+class _Overlap:
+    """Claims whose ranges are connected, with the known objects that lie there too."""
+
+    start: int
+    end: int
+    claims: list[Claim]
+    owner: int | None = None
+    # Arrays with unexplained references, as node, address and size.
+    lenders: list[tuple[int, int, int]] = field(default_factory=list)
+
+
+def add_loans(scene: Scene, loans: list[tuple[int, int, int]]) -> None:
+    """Claim the memory that arrays view, for bases that no adapter understands."""
+    for lender, address, nbytes in loans:
+        if not scene.heap.is_described(lender):
+            scene.claim(lender, "cpu", address, nbytes, "unknown", exact=False)
+
+
+def resolve_claims(scene: Scene) -> None:
+    if not scene.claims:
+        return
+    mappings = Mappings()
+    by_device: dict[str, list[Claim]] = defaultdict(list)
+    for claim in scene.claims:
+        if claim.device == "cpu" and (first := mappings.canonical(claim.address)) != claim.address:
+            claim = claim._replace(address=first)
+        by_device[claim.device].append(claim)
+
+    lenders = list(_lenders(scene))
+    for device, claims in by_device.items():
+        overlaps = _overlaps(claims)
+        starts = array("Q", (overlap.start for overlap in overlaps))
+        ends = array("Q", (overlap.end for overlap in overlaps))
+        for index, node, _, _ in scene.heap.owners_within(device, starts, ends):
+            overlaps[index].owner = node
+        for node, lender_device, address, nbytes in lenders:
+            index = bisect_right(ends, address) if lender_device == device else len(overlaps)
+            while index < len(overlaps) and starts[index] < address + nbytes:
+                overlaps[index].lenders.append((node, address, nbytes))
+                index += 1
+        for overlap in overlaps:
+            _resolve(scene, overlap, device == "cpu" and mappings.is_file(overlap.start))
+
+
+def _lenders(scene: Scene) -> Iterator[tuple[int, str, int, int]]:
+    heap = scene.heap
+    for node in heap.unexplained_nodes():
+        address, nbytes = scene.memory.span_of_node(node)
+        if nbytes:
+            yield node, "cpu", address, nbytes
+    for claim in scene.claims:
+        if claim.exact and heap.unexplained_count(claim.node):
+            yield claim.node, claim.device, claim.address, claim.nbytes
+    for adapter in scene.adapters:
+        with scene.tolerating(adapter.library):
+            yield from list(adapter.lenders())
+
+
+def _overlaps(claims: list[Claim]) -> list[_Overlap]:
+    overlaps: list[_Overlap] = []
+    for claim in sorted(claims, key=attrgetter("address")):
+        end = claim.address + claim.nbytes
+        if overlaps and claim.address < overlaps[-1].end:
+            overlaps[-1].claims.append(claim)
+            overlaps[-1].end = max(overlaps[-1].end, end)
+        else:
+            overlaps.append(_Overlap(claim.address, end, [claim]))
+    return overlaps
+
+
+def _resolve(scene: Scene, overlap: _Overlap, mapped: bool) -> None:
+    heap = scene.heap
+    buffer = overlap.owner
+    if buffer is None:
+        nbytes = overlap.end - overlap.start
+        widest = max(overlap.claims, key=attrgetter("nbytes", "exact"))
+        exact = widest.exact and widest.nbytes == nbytes
+        buffer = heap.virtual(_BUFFER)
+        origin = heap.origin(widest.device, widest.library, exact, mapped)
+        heap.own(buffer, origin, overlap.start, nbytes)
+
+    starting_at = {address: node for node, address, _ in overlap.lenders}
+    for claim in overlap.claims:
+        lender = None if claim.settled else _lender_for(claim, overlap, starting_at)
+        if lender is not None:
+            heap.explain(lender)
+            heap.link(claim.node, lender, "", _BY_ADDRESS)
+        if overlap.owner is None:
+            heap.link(claim.node, buffer, "", _BY_ADDRESS)
+        elif lender is None and not claim.settled:
+            # Every reference to the owner is accounted for, so this only looks at its memory.
+            heap.link(claim.node, buffer, "", _BY_ADDRESS | BORROWED)
+
+
+def _lender_for(claim: Claim, overlap: _Overlap, starting_at: dict[int, int]) -> int | None:
+    """The array that a native reference on the claimant's behalf most likely points to."""
+    if starting_at.get(claim.address, claim.node) != claim.node:
+        return starting_at[claim.address]
+    covering = [
+        (nbytes, node)
+        for node, address, nbytes in overlap.lenders
+        if node != claim.node and address <= claim.address < address + nbytes
+    ]
+    return min(covering)[1] if covering else None

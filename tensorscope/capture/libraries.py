@@ -1,0 +1,90 @@
+"""Run the adapters of the libraries that the process has imported, and survive their failures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tensorscope._native.heap.walk import Walk
+from tensorscope.adapters.protocol import Adapter, Describer, Reader
+from tensorscope.adapters.registry import ADAPTERS
+from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.stored import imported, is_instance, type_name
+from tensorscope.model.graph import DeviceTotals, Kind, Role
+
+
+class Libraries:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._readers: list[tuple[Adapter, type, Reader]] = []
+        self._describers: list[tuple[Adapter, type, Describer]] = []
+        self._roles: list[tuple[type, Role]] = []
+        for cls in ADAPTERS:
+            if imported(cls.module):
+                with scene.tolerating(cls.library):
+                    self._add(cls(scene))
+
+    def _add(self, adapter: Adapter) -> None:
+        readers, describers, roles = adapter.readers(), adapter.describers(), adapter.roles()
+        self._readers += [(adapter, *entry) for entry in readers.items()]
+        self._describers += [(adapter, *entry) for entry in describers.items()]
+        self._roles += roles.items()
+        self._scene.adapters.append(adapter)
+
+    @property
+    def subject_types(self) -> tuple[type, ...]:
+        return tuple(base for _, base, _ in self._readers)
+
+    @property
+    def described_types(self) -> tuple[type, ...]:
+        return tuple(base for _, base, _ in self._describers)
+
+    @property
+    def attribute_tables(self) -> Mapping[Role, tuple[str, ...]]:
+        adapters = self._scene.adapters
+        return {role: names for a in adapters for role, names in a.attribute_tables.items()}
+
+    def native_counts(self, target: object) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for adapter in self._scene.adapters:
+            with self._scene.tolerating(adapter.library):
+                counts |= adapter.native_counts(target)
+        return counts
+
+    def device_totals(self) -> tuple[DeviceTotals, ...]:
+        totals: list[DeviceTotals] = []
+        for adapter in self._scene.adapters:
+            with self._scene.tolerating(adapter.library):
+                totals += adapter.device_totals()
+        return tuple(totals)
+
+    def read_all(self, walk: Walk) -> None:
+        """Alternate between the adapters and the walk, since each finds objects for the other."""
+        while any(subjects := walk.take_subjects()):
+            for (adapter, _, read), nodes in zip(self._readers, subjects, strict=True):
+                if nodes:
+                    with self._scene.tolerating(adapter.library), adapter.reading():
+                        self._read(adapter, read, nodes)
+            walk.catch_up()
+        for adapter in self._scene.adapters:
+            with self._scene.tolerating(adapter.library):
+                adapter.finish()
+                adapter.add_roots()
+        walk.catch_up()
+
+    def _read(self, adapter: Adapter, read: Reader, nodes: list[int]) -> None:
+        object_of = self._scene.heap.object
+        for node in nodes:
+            try:
+                read(node, object_of(node))
+            except (MemoryError, KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException as error:  # a panic in Rust is no Exception
+                self._scene.note_failure(adapter.library, error)
+
+    def describe(self, value: object) -> Kind:
+        for adapter, base, describe in self._describers:
+            if is_instance(value, base):
+                with self._scene.tolerating(adapter.library):
+                    return describe(value)
+        roles = (role for base, role in self._roles if is_instance(value, base))
+        return Kind(type_name(type(value)), next(roles, Role.OBJECT))

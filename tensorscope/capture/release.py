@@ -1,0 +1,45 @@
+"""Cut the holders that are the kernel's own doing."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from tensorscope.adapters import ipython, matplotlib, stdlib
+from tensorscope.adapters.registry import ADAPTERS
+from tensorscope.adapters.stored import imported
+from tensorscope.capture import process
+
+_MOST_COLLECTIONS = 5
+
+
+class Release(NamedTuple):
+    run: Callable[[], None]
+    cost: str  # what the user gives up
+
+
+def _forget_exceptions() -> None:
+    stdlib.forget_last_exception()
+    ipython.forget_exceptions()
+
+
+RELEASES = {
+    "out": Release(ipython.forget_outputs, "earlier results in Out and _"),
+    "traceback": Release(_forget_exceptions, "%debug and %tb on the last exception"),
+    "figures": Release(matplotlib.close_figures, "the open pyplot figures"),
+    "cycle": Release(lambda: None, ""),
+}
+
+
+def release(kinds: Iterable[str]) -> None:
+    for kind in kinds:
+        RELEASES[kind].run()
+    # What an object array or a native object holds becomes garbage only once that is freed.
+    for _ in range(_MOST_COLLECTIONS):
+        if not gc.collect():
+            break
+    for adapter in ADAPTERS:
+        if imported(adapter.module):
+            adapter.return_free_memory()
+    process.return_free_memory()

@@ -1,0 +1,86 @@
+"""The holders that every process has: variables, modules and threads."""
+
+from __future__ import annotations
+
+import os.path
+import sys
+import threading
+from types import CodeType, ModuleType
+
+from tensorscope._native.heap.interpreter import Interpreter
+from tensorscope._native.heap.packages import Packages
+from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.stored import is_instance, stored_attributes
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import Kind, Role
+
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+# What the interpreter puts in every module's globals.
+_MODULE_ATTRIBUTES = frozenset(
+    f"__{name}__"
+    for name in (
+        *("annotations", "builtin", "builtins", "cached", "conditional_annotations", "doc"),
+        *("file", "loader", "name", "package", "session", "spec"),
+    )
+)
+# A thread whose innermost function mentions one of these is taken to be waiting.
+_BLOCKING_CALLS = frozenset(
+    ("accept", "acquire", "get", "join", "poll", "recv", "select", "sleep", "wait")
+)
+
+
+def add_modules(scene: Scene) -> None:
+    """This comes before the adapters, which may move what it anchors."""
+    heap = scene.heap
+    heap.seal(heap.node(scene.namespace))
+    packages = Packages(heap, scene.namespace)
+    seen = set()
+    for key, module in sys.modules.copy().items():
+        node = heap.find(id(module)) if is_instance(module, ModuleType) else None
+        if node is None or node in seen or type(key) is not str:
+            continue
+        seen.add(node)
+        # A module may be listed under an alias too, as posixpath is under os.path.
+        name = stored_attributes(module).get("__name__")
+        if type(name) is not str or sys.modules.get(name) is not module:
+            name = key
+        package = name.partition(".")[0]
+        holder = scene.holder(Holder("module", package))
+        heap.anchor(node, holder)
+        heap.link(holder, node, name)
+        packages.add_module(node, package)
+    packages.claim()
+
+
+def add_variables(scene: Scene) -> None:
+    for name, value in list(dict.items(scene.namespace)):
+        if type(name) is not str or name in _MODULE_ATTRIBUTES or name in scene.reserved_names:
+            continue
+        expression = name if name.isidentifier() else f"globals()[{name!r}]"
+        scene.heap.link(scene.holder(Holder("variable", name)), scene.heap.node(value), expression)
+
+
+def add_threads(scene: Scene, interpreter: Interpreter) -> None:
+    heap = scene.heap
+    heap.link(scene.holder(Holder("module", "atexit")), interpreter.exit_callbacks, "atexit")
+    for ident, state, frames in interpreter.threads:
+        holder = scene.holder(Holder("thread", _thread_name(ident)))
+        heap.link(holder, state, "")
+        waiting = ident != threading.get_ident() and bool(frames) and _may_block(frames[0][1])
+        role = Role.WAITING_FRAME if waiting else Role.FRAME
+        for node, code, _ in frames:
+            # Our own frames explain references, but hold nothing.
+            if not code.co_filename.startswith(OWN_FOLDER):
+                heap.describe(node, Kind("frame", role, scene.describe_code(code)))
+                heap.link(holder, node, "")
+
+
+def _may_block(code: CodeType) -> bool:
+    return not _BLOCKING_CALLS.isdisjoint(code.co_names)
+
+
+def _thread_name(ident: int) -> str:
+    thread = vars(threading)["_active"].get(ident)
+    name = stored_attributes(thread).get("_name")
+    return name if type(name) is str else f"Thread {ident}"

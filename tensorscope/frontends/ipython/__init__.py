@@ -1,0 +1,18 @@
+"""The IPython extension. Loading it registers magics and patches nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscope.frontends.ipython.command import register, unregister
+from tensorscope.frontends.ipython.memory import COMMANDS
+
+
+def load(shell: Any) -> None:
+    for command in COMMANDS:
+        register(shell, command)
+
+
+def unload(shell: Any) -> None:
+    for command in COMMANDS:
+        unregister(shell, command)

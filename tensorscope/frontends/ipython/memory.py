@@ -1,0 +1,91 @@
+"""%mem, %why, %refs, %free and %%leaks."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from tensorscope.api.looking import refs, snapshot, why
+from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
+from tensorscope.capture.release import RELEASES
+from tensorscope.capture.scope import parse
+from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.command import Command
+from tensorscope.frontends.options import add_report_options, positive_integer
+from tensorscope.results.base import Result
+
+
+def _mem(shell: Any, options: argparse.Namespace) -> Result:
+    """Show where the kernel's memory is, who holds it, and what deleting each holder frees."""
+    return dataclasses.replace(snapshot(shell.user_ns), _rows=options.top)
+
+
+def _why(shell: Any, options: argparse.Namespace) -> Result:
+    """Show every holder of a value's buffers, the path from each, and how to free them.
+
+    Examples:
+      %why model
+      %why batches[0]["image"]
+    """
+    return why(_expression(options), namespace=shell.user_ns)
+
+
+def _refs(shell: Any, options: argparse.Namespace) -> Result:
+    """Show a value's reference count, each reference by name, and any that nothing explains."""
+    return refs(_expression(options), namespace=shell.user_ns)
+
+
+def _expression(options: argparse.Namespace) -> str:
+    if not options.expression:
+        raise UsageError("Give a variable or an expression.")
+    return str(options.expression)
+
+
+def _free(shell: Any, options: argparse.Namespace) -> Result:
+    """Let go of what the kernel holds on your behalf. No variable is touched.
+
+    Without a kind, this only shows what each would free.
+    """
+    return free(*options.kinds, dry_run=options.dry_run)
+
+
+def _free_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"{', '.join(RELEASES)} or all")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only show what it would free")
+
+
+def _leaks(shell: Any, options: argparse.Namespace) -> Result:
+    """Run the cell several times, with all its effects, and show what grows on every run."""
+    check_repeat(options.repeat)
+    source = shell.transform_cell(options.cell)
+    parse(source, "exec")
+    try:
+        code = shell.compile(source, shell.compile.cache(source, shell.execution_count - 1), "exec")
+    except SyntaxError as error:
+        raise UsageError(f"The cell cannot be repeated: {error.msg}.") from None
+    total = WARM_UP_RUNS + options.repeat
+    print(
+        f"Running the cell {total} times: {WARM_UP_RUNS} to warm up, {options.repeat} to measure."
+    )
+    return leaks(lambda: exec(code, shell.user_global_ns, shell.user_ns), repeat=options.repeat)
+
+
+def _leaks_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-r",
+        "--repeat",
+        type=positive_integer,
+        default=5,
+        metavar="N",
+        help="measure N runs (default: 5)",
+    )
+
+
+COMMANDS = (
+    Command("mem", _mem, add_options=add_report_options),
+    Command("why", _why, code="expression"),
+    Command("refs", _refs, code="expression"),
+    Command("free", _free, add_options=_free_options, words=(*RELEASES, "all")),
+    Command("leaks", _leaks, "cell", _leaks_options),
+)

@@ -1,0 +1,152 @@
+"""A snapshot's data: the reduced graph from holders through objects to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope.model.findings import Holder, Site
+
+# Edge flags. cysrc/graph/index.pxd says what they mean.
+HIDDEN = EDGE_FLAGS["HIDDEN"]
+INFERRED = EDGE_FLAGS["INFERRED"]
+BORROWED = EDGE_FLAGS["BORROWED"]
+PACKAGED = EDGE_FLAGS["PACKAGED"]
+VIEW = EDGE_FLAGS["VIEW"]
+
+NO_POSITION = NO_NODE
+# In a step, where the expression so far goes. A step without it is appended.
+SUBJECT = "\0"
+
+
+class Role(StrEnum):
+    """What analysis may assume about a node, whichever library it comes from."""
+
+    OBJECT = "object"
+    HOLDER = "holder"
+    ARRAY = "array"
+    PARAMETER = "parameter"
+    STORAGE = "storage"
+    TABLE = "table"  # a data frame, series or Arrow table
+    LIST = "list"
+    DEQUE = "deque"
+    TUPLE = "tuple"
+    DICT = "dict"
+    FRAME = "frame"
+    WAITING_FRAME = "waiting frame"
+    FUNCTION = "function"
+    GENERATOR = "generator"
+    EXCEPTION = "exception"
+    TRACEBACK = "traceback"
+    CACHE = "cache"
+    LAYER = "layer"
+    LAYER_LIST = "layer list"
+    HOOK = "hook"
+    OPTIMIZER = "optimizer"
+    AUTOGRAD = "autograd"
+    FIGURES = "figures"  # a registry of open figures
+
+
+class Kind(NamedTuple):
+    """A description that like nodes share."""
+
+    type: str
+    role: Role = Role.OBJECT
+    detail: str = ""  # "float32[5000, 5000]", "train() in In[6]"
+    nbytes: int = 0  # of a view: what it can use of its buffer
+    length: int = 0  # of a container
+    bounded: bool = False  # a container that evicts old items
+    copy: str = ""  # a step that gives an equal value with memory of its own
+
+    def __str__(self) -> str:
+        return self.detail or self.type
+
+
+class Origin(NamedTuple):
+    """What like buffers share. A buffer that is not `exact` is at least as large as stated."""
+
+    device: str
+    library: str
+    exact: bool
+    mapped: bool  # backed by a file, and so not memory
+
+
+class Row(NamedTuple):
+    """A holder in the overview. Its bytes include Python objects, if enough to matter."""
+
+    holder: Holder
+    held: int
+    frees: int
+    exact: bool
+    why: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceTotals:
+    """A caching allocator's own figures."""
+
+    device: str
+    allocated_bytes: int
+    reserved_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessTotals:
+    resident_bytes: int
+    allocator_free_bytes: int | None = None
+    devices: tuple[DeviceTotals, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class HeapGraph:
+    """Nodes, edges and buffers are numbered from 0, and each of their facts is a column.
+
+    The first nodes are the holders. The last of those is the garbage that a collection would free,
+    and the one before it the cycles that no collection can; both are named `cycle`.
+    """
+
+    graph: Graph
+    holders: tuple[Holder, ...]
+    # By holder: the Python objects that it reaches and that no earlier holder does.
+    first_object_bytes: tuple[int, ...]
+
+    node_kinds: Numbers
+    node_object_bytes: Numbers  # Python objects that the node dominates, kept here or not
+    kinds: tuple[Kind, ...]
+
+    # An edge reads as its step, then its position as an index.
+    edge_steps: Numbers
+    edge_positions: Numbers
+    steps: tuple[str, ...]
+    # By role: the attributes whose items read as attributes of the object itself.
+    attribute_tables: Mapping[Role, tuple[str, ...]]
+
+    # Largest first.
+    buffer_nodes: Numbers
+    buffer_sizes: Numbers
+    buffer_origins: Numbers
+    origins: tuple[Origin, ...]
+    sites: Mapping[int, Site]  # by a buffer's node
+
+    process: ProcessTotals
+    has_magics: bool
+    notes: tuple[str, ...]
+
+    @property
+    def garbage(self) -> int:
+        return len(self.holders) - 1
+
+    @property
+    def permanent_cycles(self) -> int:
+        return len(self.holders) - 2
+
+    def kind(self, node: int) -> Kind:
+        return self.kinds[self.node_kinds[node]]
+
+    def origin(self, buffer: int) -> Origin:
+        return self.origins[self.buffer_origins[buffer]]

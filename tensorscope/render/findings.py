@@ -1,0 +1,26 @@
+"""Findings as part of a report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tensorscope.model.findings import Finding
+from tensorscope.render.document import Block, Break, Listing, Span, muted, name, paragraph
+
+
+def finding_blocks(findings: Iterable[Finding]) -> list[Block]:
+    blocks: list[Block] = []
+    for finding in findings:
+        site = [muted(f" Allocated in {finding.site}.")] if finding.site else []
+        blocks += [Break(), paragraph(*prose(finding.message), *site)]
+        if finding.fix:
+            blocks.append(Listing(finding.fix))
+    return blocks
+
+
+def prose(text: str) -> list[Span]:
+    """Text in which backticks enclose code."""
+    parts = text.split("`")
+    if len(parts) % 2 == 0:
+        return [Span(text)]
+    return [name(part) if index % 2 else Span(part) for index, part in enumerate(parts)]

@@ -1,0 +1,88 @@
+"""The report of a snapshot: the process's totals, then its holders."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tensorscope.model.findings import Finding
+from tensorscope.model.graph import HeapGraph, Origin, Row
+from tensorscope.model.units import format_bytes, plural
+from tensorscope.render.document import Block, Break, Column, Table, muted, paragraph, strong
+from tensorscope.render.findings import finding_blocks
+
+_SHOWN_FINDINGS = 10
+_COLUMNS = (
+    Column("held", numeric=True),
+    Column("frees", numeric=True),
+    Column("holder", "strong"),
+    Column("why"),
+    Column("fix", "code"),
+)
+
+
+def overview_blocks(
+    heap: HeapGraph,
+    totals: Mapping[Origin, int],
+    rows: Sequence[Row],
+    omitted: int,
+    findings: Sequence[Finding],
+) -> list[Block]:
+    blocks = [*_totals(heap, totals), Break()]
+    if rows:
+        cells = [
+            [
+                format_bytes(row.held, exact=row.exact),
+                format_bytes(row.frees),
+                str(row.holder),
+                row.why,
+                row.fix,
+            ]
+            for row in rows
+        ]
+        blocks.append(Table(_COLUMNS, cells))
+    elif not omitted:
+        blocks.append(paragraph("No variable holds a buffer."))
+    if omitted:
+        blocks.append(paragraph(muted(f"  and {plural(omitted, 'smaller holder')}")))
+    blocks += finding_blocks(findings[:_SHOWN_FINDINGS])
+    if len(findings) > _SHOWN_FINDINGS:
+        more = plural(len(findings) - _SHOWN_FINDINGS, "smaller finding")
+        blocks.append(paragraph(muted(f"and {more}")))
+    return blocks
+
+
+def _totals(heap: HeapGraph, totals: Mapping[Origin, int]) -> list[Block]:
+    in_memory: Counter[str] = Counter()
+    bounds = set()
+    for origin, nbytes in totals.items():
+        place = "files" if origin.mapped else origin.device
+        in_memory[place] += nbytes
+        if not origin.exact and nbytes:
+            bounds.add(place)
+
+    def size(place: str) -> str:
+        return format_bytes(in_memory[place], exact=place not in bounds)
+
+    resident = heap.process.resident_bytes
+    rest = resident - in_memory["cpu"]
+    # The allocator also counts free pages that it has given back, so its figure is only a ceiling.
+    objects = sum(heap.first_object_bytes)
+    free = min(heap.process.allocator_free_bytes or 0, rest - objects)
+    if rest < objects:
+        parts = f", and {size('cpu')} in buffers, some of it untouched or swapped out"
+    else:
+        parts = f" = {size('cpu')} in buffers + {format_bytes(rest - free)} Python and libraries"
+        parts += f" + {format_bytes(free)} free in the allocator" if free else ""
+    blocks: list[Block] = [paragraph(strong(f"{format_bytes(resident)} resident"), parts)]
+
+    allocators = {device.device: device for device in heap.process.devices}
+    for device in sorted({*in_memory, *allocators} - {"cpu", "files"}):
+        line = f": {size(device)} in buffers"
+        if device in allocators:
+            line += f", {format_bytes(allocators[device].allocated_bytes)} allocated"
+            line += f" of {format_bytes(allocators[device].reserved_bytes)} reserved"
+        blocks.append(paragraph(strong(device), line))
+    if in_memory["files"]:
+        blocks.append(paragraph(muted(f"{size('files')} mapped from files, not counted below")))
+    return blocks

@@ -1,0 +1,119 @@
+"""The answers of `diff`, `leaks` and `free`: how memory changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorscope.analysis.diff import growth_between, live_bytes, steady_growth
+from tensorscope.analysis.trails import Trails
+from tensorscope.model.findings import Finding
+from tensorscope.model.units import format_bytes, plural
+from tensorscope.render.document import Block, Column, Table, muted, paragraph, strong
+from tensorscope.render.findings import finding_blocks
+from tensorscope.results.base import Result
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Result):
+    """`grown_bytes` is the net change in buffers, and is negative if they shrank."""
+
+    grown_bytes: int
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    _rows: tuple[tuple[str, ...], ...]
+
+    def _report(self) -> list[Block]:
+        verb = "shrank" if self.grown_bytes < 0 else "grew"
+        size = strong(format_bytes(abs(self.grown_bytes)))
+        blocks: list[Block] = [paragraph(f"Buffers {verb} by ", size, ".")]
+        if self._rows:
+            columns = [
+                Column("grew", numeric=True),
+                Column("path", "code"),
+                Column("by"),
+                Column("allocated in", "muted"),
+            ]
+            blocks.append(Table(columns, self._rows[:_SHOWN]))
+        if len(self._rows) > _SHOWN:
+            blocks.append(paragraph(muted(f"  and {len(self._rows) - _SHOWN:,} smaller")))
+        return blocks
+
+
+def compare(earlier: Trails, later: Trails) -> Diff:
+    growth = growth_between(earlier, later).values()
+    return Diff(
+        grown_bytes=live_bytes(later) - live_bytes(earlier),
+        findings=tuple(each.finding for each in growth),
+        notes=tuple(dict.fromkeys(earlier.ledger.heap.notes + later.ledger.heap.notes)),
+        _rows=tuple(
+            (
+                format_bytes(each.finding.nbytes),
+                each.where,
+                plural(each.count, "buffer") if each.count else "Python objects",
+                str(each.finding.site or ""),
+            )
+            for each in growth
+        ),
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Leaks(Result):
+    """What a function leaves behind on every call."""
+
+    bytes_per_call: int
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    _runs: int
+
+    def _report(self) -> list[Block]:
+        runs = f"over {self._runs} runs, after warming up"
+        if not self.findings:
+            return [paragraph(strong("No leak"), f": nothing grew steadily {runs}.")]
+        size = strong(f"{format_bytes(self.bytes_per_call)} for each run")
+        return [paragraph("Leaks ", size, f", {runs}."), *finding_blocks(self.findings[:_SHOWN])]
+
+
+def leaks_in(series: Sequence[Trails], notes: Sequence[str]) -> Leaks:
+    growth = steady_growth(series)
+    findings = tuple(each.finding for each in growth if not each.bounded)
+    bounded = [
+        f"`{each.where}` is still filling, but has a limit." for each in growth if each.bounded
+    ]
+    return Leaks(
+        bytes_per_call=sum(finding.nbytes for finding in findings),
+        findings=findings,
+        notes=(*bounded, *notes),
+        _runs=len(series) - 1,
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Freed(Result):
+    """`freed_bytes` counts buffers. It is measured, or in a dry run predicted."""
+
+    freed_bytes: int
+    object_bytes: int
+    returned_bytes: int  # by how much resident memory fell
+    dry_run: bool
+    notes: tuple[str, ...]
+    # For each kind: its name, what it alone frees, and what is given up.
+    _kinds: tuple[tuple[str, int, str], ...]
+
+    def _report(self) -> list[Block]:
+        objects = f" and {format_bytes(self.object_bytes)} of Python objects"
+        size = [strong(format_bytes(self.freed_bytes)), " of buffers"]
+        size += [objects] if self.object_bytes >= 1_000_000 else []
+        if self.dry_run:
+            columns = [Column("kind", "code"), Column("frees", numeric=True), Column("gives up")]
+            rows = [(kind, format_bytes(nbytes), cost) for kind, nbytes, cost in self._kinds]
+            total = paragraph("Nothing was freed. Together these would free ", *size, ".")
+            return [Table(columns, rows), total]
+        returned = f"; resident memory fell by {format_bytes(max(self.returned_bytes, 0))}."
+        blocks: list[Block] = [paragraph("Freed ", *size, returned)]
+        if costs := [cost for _, _, cost in self._kinds if cost]:
+            blocks.append(paragraph(muted(f"Given up: {'; '.join(costs)}.")))
+        return blocks

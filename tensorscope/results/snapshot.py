@@ -1,0 +1,216 @@
+"""A snapshot, and the questions that it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, overload
+
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope.analysis.findings import Suspect, find_suspects
+from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.overview import overview
+from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.why import Subject
+from tensorscope.errors import UsageError, unknown_name
+from tensorscope.model.findings import Finding, Holder, Site
+from tensorscope.model.graph import HeapGraph
+from tensorscope.model.units import format_bytes
+from tensorscope.render.document import Block
+from tensorscope.render.overview import overview_blocks
+from tensorscope.results.base import Result, plain
+from tensorscope.results.growth import Diff, compare
+from tensorscope.results.why import Why, explain
+
+_ROWS = 20
+_BUFFERS_IN_DICT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """One buffer. If it is not `exact`, it has at least `nbytes`."""
+
+    nbytes: int
+    exact: bool
+    device: str
+    library: str
+    holders: tuple[Holder, ...]
+    site: Site | None
+    _node: int = field(repr=False)
+    _snapshot: object = field(repr=False)  # a token, so that this does not keep the graph
+
+    def __str__(self) -> str:
+        size = format_bytes(self.nbytes, exact=self.exact)
+        holders = ", ".join(map(str, self.holders))
+        return f"{size} of {self.library} memory on {self.device}, held by {holders}"
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """The buffers that a name keeps alive, and what deleting only that name frees."""
+
+    name: str
+    held_bytes: int
+    freed_bytes: int
+    object_bytes: int
+    exact: bool
+
+
+class _Allocations(Sequence[Allocation]):
+    """Makes each item when it is asked for."""
+
+    def __init__(self, ledger: Ledger, nodes: Numbers, sizes: Numbers, token: object) -> None:
+        self._ledger, self._nodes, self._sizes, self._token = ledger, nodes, sizes, token
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Allocation: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Allocation]: ...
+    def __getitem__(self, index: int | slice) -> Allocation | list[Allocation]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        ledger, node = self._ledger, self._nodes[index]
+        device, library, exact, _ = ledger.origin_of(node)
+        holders = ledger.named(ledger.holders_of([node]))
+        site = ledger.site_of(node)
+        return Allocation(
+            self._sizes[node], exact, device, library, holders, site, node, self._token
+        )
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} allocations, largest first>"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Snapshot(Result):
+    """Where a process's memory was at one moment. It refers to no live object."""
+
+    _heap: HeapGraph
+    _rows: int = _ROWS
+    _token: object = field(default_factory=object)
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._heap.notes
+
+    @cached_property
+    def _trails(self) -> Trails:
+        with CollectorPause():
+            return Trails(Ledger(self._heap))
+
+    @cached_property
+    def _suspects(self) -> list[Suspect]:
+        with CollectorPause():
+            return find_suspects(self._trails)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._trails.ledger
+
+    @property
+    def buffers(self) -> Sequence[Allocation]:
+        """Every buffer in memory, largest first."""
+        return _Allocations(self._ledger, self._ledger.buffers, self._ledger.sizes, self._token)
+
+    @property
+    def mappings(self) -> Sequence[Allocation]:
+        """The buffers that are backed by files, which no other figure counts."""
+        ledger = self._ledger
+        return _Allocations(ledger, ledger.mappings, ledger.mapped_sizes, self._token)
+
+    @property
+    def buffer_bytes(self) -> int:
+        return self._ledger.total(self._ledger.buffers)
+
+    @property
+    def resident_bytes(self) -> int:
+        return self._heap.process.resident_bytes
+
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        ledger, objects = self._ledger, self._heap.node_object_bytes
+        return MappingProxyType(
+            {
+                holder.name: Variable(
+                    holder.name,
+                    ledger.held[node],
+                    ledger.freed[node],
+                    objects[node],
+                    ledger.is_exact(node),
+                )
+                for node, holder in enumerate(self._heap.holders)
+                if holder.kind == "variable"
+            }
+        )
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The sources of wasted memory, largest first."""
+        return tuple(suspect.finding for suspect in self._suspects)
+
+    def freed_by(self, *holders: Holder | str) -> int:
+        """The bytes of buffers freed by cutting all of these, and a collection."""
+        return self._ledger.freed_by(node for holder in holders for node in self._nodes(holder))
+
+    def why(self, target: str | Allocation) -> Why:
+        """Every holder of a buffer, or of the buffers that a variable holds."""
+        if isinstance(target, Allocation):
+            if target._snapshot is not self._token:
+                raise UsageError("That allocation belongs to another snapshot.")
+            subject = Subject(numbers([target._node]), self._ledger.sizes[target._node], True)
+            return explain(self._trails, self._suspects, "the buffer", target._node, None, subject)
+        if not isinstance(target, str):
+            raise UsageError(
+                "A snapshot has no live objects. Give it a variable's name or one of its buffers."
+            )
+        (variable,) = self._nodes(target)
+        edges = self._heap.graph.edges(variable)
+        value = self._heap.graph.target(edges[0]) if edges else variable
+        return explain(self._trails, self._suspects, target, value, variable)
+
+    def diff(self, earlier: Snapshot) -> Diff:
+        """What grew since an earlier snapshot, by holder and path."""
+        if not isinstance(earlier, Snapshot):
+            raise UsageError("diff needs another snapshot.")
+        return compare(earlier._trails, self._trails)
+
+    def _nodes(self, holder: Holder | str) -> list[int]:
+        if isinstance(holder, str):
+            holder = Holder("variable", holder)
+        if not isinstance(holder, Holder):
+            raise UsageError("Give a Holder or a variable's name.")
+        nodes = self._ledger.nodes_of(holder)
+        if not nodes and holder.kind == "variable":
+            raise unknown_name(holder.name, self.variables)
+        return nodes
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "resident_bytes": self.resident_bytes,
+            "buffer_bytes": self.buffer_bytes,
+            "buffer_count": len(self.buffers),
+            "buffers": plain(self.buffers[:_BUFFERS_IN_DICT]),
+            "mappings": plain(self.mappings[:_BUFFERS_IN_DICT]),
+            "variables": plain(self.variables),
+            "findings": plain(self.findings),
+            "notes": list(self.notes),
+        }
+
+    def _report(self) -> list[Block]:
+        with CollectorPause():
+            ledger = self._ledger
+            rows, omitted = overview(self._trails, self._suspects, self._rows)
+            shown = {(row.fix, row.why) for row in rows}
+            # A finding whose row says all that it has to say needs no paragraph.
+            findings = [
+                suspect.finding
+                for suspect in self._suspects
+                if (suspect.finding.fix, suspect.summary) not in shown or suspect.finding.site
+            ]
+            return overview_blocks(self._heap, ledger.bytes_by_origin(), rows, omitted, findings)

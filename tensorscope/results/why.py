@@ -1,0 +1,167 @@
+"""The answers of `why` and `refs`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from tensorscope.analysis import why as analysis
+from tensorscope.analysis.findings import Suspect
+from tensorscope.analysis.trails import Trails
+from tensorscope.model.findings import Finding, Holder, Path
+from tensorscope.model.units import format_bytes, plural
+from tensorscope.render.document import (
+    Block,
+    Column,
+    Span,
+    Table,
+    code,
+    muted,
+    name,
+    paragraph,
+    strong,
+)
+from tensorscope.render.findings import finding_blocks
+from tensorscope.results.base import Result
+
+_SHOWN_PATHS = 4  # for each holder
+_SHOWN_HOLDERS = 20
+_SHOWN_REFERRERS = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Why(Result):
+    """Who keeps a buffer alive, or the buffers that an object holds."""
+
+    target: str
+    held_bytes: int
+    freed_bytes: int | None  # by deleting the target, if it is a variable
+    exact: bool
+    holders: tuple[Holder, ...]
+    paths: tuple[Path, ...]
+    borrowers: tuple[Path, ...]
+    fix: str | None
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    _advice: tuple[str, ...]
+    _memory: str  # what `held_bytes` counts
+
+    def _report(self) -> list[Block]:
+        blocks: list[Block] = [paragraph(*self._headline())]
+        if self.paths or self.borrowers:
+            columns = [
+                Column("holder"),
+                Column("path", "code"),
+                Column("what"),
+                Column("size", numeric=True),
+                Column("allocated in", "muted"),
+            ]
+            blocks.append(Table(columns, self._rows(), header=False))
+        steps = [*map(code, (self.fix or "").splitlines()), *map(Span, self._advice)]
+        if steps:
+            joined = [part for step in steps for part in (Span(", then "), step)][1:]
+            blocks.append(paragraph("To free it: ", *joined))
+        return blocks + finding_blocks(self.findings)
+
+    def _headline(self) -> list[str | Span]:
+        size = format_bytes(self.held_bytes, exact=self.exact)
+        count = f"{plural(len(self.holders), 'holder')}:" if self.holders else "Nothing holds it."
+        target = name(self.target)
+        if self._memory == "file":
+            return [target, f" maps a file, which the system pages in and out. {count}"]
+        if self._memory == "objects":
+            return [target, f" is {size} of Python objects. {count}"]
+        if self.freed_bytes is None:
+            return [target, " uses ", strong(size), f". {count}"]
+        freed = format_bytes(self.freed_bytes)
+        return ["Deleting ", target, " frees ", strong(freed), f" of {size}. {count}"]
+
+    def _rows(self) -> list[list[str]]:
+        rows, described = [], set()
+        groups = [list(paths) for _, paths in groupby(self.paths, lambda path: path.holder)]
+        for paths in groups[:_SHOWN_HOLDERS]:
+            for index, path in enumerate(paths[:_SHOWN_PATHS]):
+                holder = "" if index else str(path.holder)
+                facts = [path.description, format_bytes(path.nbytes, exact=path.exact)]
+                facts.append(str(path.site or ""))
+                if not index and len(paths) == 1 and path.nbytes == self.held_bytes and described:
+                    same = "object" if self._memory == "objects" else "buffer"
+                    facts = [f"the same {same}{'s' if path.count > 1 else ''}", "", ""]
+                described.add(path.holder)
+                rows.append([holder, path.summary, *facts])
+            if rest := paths[_SHOWN_PATHS:]:
+                nbytes = sum(path.nbytes for path in rest)
+                size = format_bytes(nbytes, exact=len(paths) < analysis.MOST_PATHS)
+                count = sum(path.count for path in rest)
+                rows.append(["", "", f"and {count:,} more", size, ""])
+        if len(groups) > _SHOWN_HOLDERS:
+            rows.append([f"and {len(groups) - _SHOWN_HOLDERS:,} more", "", "", "", ""])
+        for path in self.borrowers[:_SHOWN_HOLDERS]:
+            rows.append([str(path.holder), path.summary, "borrows it, and holds nothing", "", ""])
+        return rows
+
+
+def explain(
+    trails: Trails,
+    suspects: Sequence[Suspect],
+    target: str,
+    node: int,
+    variable: int | None,
+    subject: analysis.Subject | None = None,
+) -> Why:
+    """`variable` is the holder that names the node, if the question was about a name."""
+    ledger = trails.ledger
+    subject = subject or analysis.subject_of(ledger, node)
+    holders = sorted(ledger.holders_of(subject.nodes), key=lambda holder: holder != variable)
+    steps, advice = analysis.release_steps(ledger, holders)
+    buffers = set(subject.nodes) if suspects else set()
+    memory = "objects" if not subject.is_buffers else "buffers" if subject.nbytes else "file"
+    return Why(
+        target=target,
+        held_bytes=subject.nbytes,
+        freed_bytes=None if variable is None else ledger.freed[variable],
+        exact=ledger.are_exact(subject.nodes),
+        holders=ledger.named(holders),
+        paths=tuple(analysis.paths_to(trails, subject, holders)),
+        borrowers=tuple(analysis.borrowed_paths(trails, subject, holders)),
+        fix="\n".join(steps) or None,
+        findings=tuple(each.finding for each in suspects if not buffers.isdisjoint(each.buffers)),
+        notes=ledger.heap.notes,
+        _advice=tuple(advice),
+        _memory=memory,
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Refs(Result):
+    """An object's reference count, and each reference that makes it up."""
+
+    target: str
+    description: str
+    refcount: int
+    unexplained: int
+    referrers: tuple[Path, ...]
+    native_counts: Mapping[str, int]
+    notes: tuple[str, ...]
+
+    def _report(self) -> list[Block]:
+        count = strong(plural(self.refcount, "reference"))
+        blocks: list[Block] = [
+            paragraph(name(self.target), f" ({self.description}) has ", count, ":")
+        ]
+        rows = [
+            [str(path.holder), path.summary, "inferred" if path.inferred else ""]
+            for path in self.referrers[:_SHOWN_REFERRERS]
+        ]
+        if len(self.referrers) > len(rows):
+            rows.append([f"and {len(self.referrers) - len(rows):,} more", "", ""])
+        if self.unexplained:
+            rows.append(["native", "", f"{self.unexplained:,} that no visible object accounts for"])
+        if rows:
+            columns = [Column("holder"), Column("reference", "code"), Column("", "muted")]
+            blocks.append(Table(columns, rows, header=False))
+        if self.native_counts:
+            counts = ", ".join(f"{owner} {count:,}" for owner, count in self.native_counts.items())
+            blocks.append(paragraph(muted(f"Counts in native code: {counts}")))
+        return blocks
