@@ -314,8 +314,8 @@ static size_t item_count(PyObject *object) {
         return ((PyLongObject *)object)->long_value.lv_tag >> _PyLong_NON_SIZE_BITS;
     }
 #endif
-    /* Generators have a variable size but no ob_size. */
-    if (PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object)) {
+    /* Frames, generators and some extension types have an item size but no ob_size. */
+    if (!PyTuple_Check(object) && !PyBytes_Check(object) && !PyLong_Check(object)) {
         return 0;
     }
     return (size_t)Py_ABS(((PyVarObject *)object)->ob_size);

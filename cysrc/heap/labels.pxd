@@ -22,6 +22,7 @@ cdef struct Request:
 @cython.final
 cdef class Labeller:
     cdef Arrays arrays
+    cdef tuple getters
     cdef readonly dict steps  # each step's number
     cdef Column[Request] requests
     cdef AddressMap waiting  # the latest unanswered request for a child, from 1
@@ -30,7 +31,7 @@ cdef class Labeller:
 
     cdef uint32_t number(self, str step) except? 0
     cdef int request(self, PyObject* child) except -1
-    cdef int answer_requests(self, PyObject* parent) except -1
+    cdef int answer_requests(self, PyObject* parent, str fallback) except -1
     cdef bint wants(self, PyObject* child) noexcept
     cdef int offer(self, PyObject* child, str step, Py_ssize_t position=*) except -1
     cdef int offer_attribute(self, PyObject* child, name) except -1

@@ -63,25 +63,17 @@ cdef dict FRAME_PREFIXES = {
     types.CoroutineType: ".cr_frame",
     types.AsyncGeneratorType: ".ag_frame",
 }
-# Descriptors that only return a stored reference.
-cdef tuple GETTERS = tuple([
-    (owner, name, vars(owner)[name])
-    for owner, names in [
-        (types.FunctionType, ["__defaults__", "__kwdefaults__"]),
-        (types.CellType, ["cell_contents"]),
-        (types.BuiltinFunctionType, ["__self__"]),
-        (types.TracebackType, ["tb_next"]),
-        (BaseException, ["args", "__traceback__", "__context__", "__cause__"]),
-    ]
-    for name in names
-])
 
 
 @cython.final
 cdef class Labeller:
-    """Call `request` for each child of one parent, then `answer_requests`."""
+    """Call `request` for each child of one parent, then `answer_requests`.
 
-    def __init__(self, Arrays arrays not None):
+    `getters` lists a class, a name and a function for each property that only returns a field.
+    """
+
+    def __init__(self, Arrays arrays not None, tuple getters not None):
+        self.getters = getters
         self.arrays = arrays
         self.steps = {"": 0}
 
@@ -123,7 +115,7 @@ cdef class Labeller:
             return self.offer(child, f".{name}")
         return self.offer(child, f".__dict__[{name!r}]")
 
-    cdef int answer_requests(self, PyObject* parent) except -1:
+    cdef int answer_requests(self, PyObject* parent, str fallback) except -1:
         cdef Type* type
         cdef size_t index
         if parent and self.unanswered:
@@ -141,9 +133,9 @@ cdef class Labeller:
                 type.tp_traverse(parent, offer_referent, <void*>self)
         # Another thread changed the parent since the walk, or it has no object any more.
         for index in range(self.requests.size):
-            self.offer(self.requests[index].child, ".<item>")
+            self.offer(self.requests[index].child, fallback)
             if not self.requests[index].child:
-                self.requests[index].label.step = self.number(".<item>")
+                self.requests[index].label.step = self.number(fallback)
         return 0
 
     cdef int read_builtin(self, PyObject* parent) except -1:
@@ -219,9 +211,9 @@ cdef class Labeller:
     cdef int read_members(self, PyObject* parent, Type* type) except -1:
         """Slots, members of C structs, and fields behind harmless descriptors."""
         cdef PyMemberDef* member
-        for owner, name, descriptor in GETTERS:
+        for owner, name, get in self.getters:
             if derives_from(type, owner) and not (PyCell_Check(parent) and not PyCell_GET(parent)):
-                value = descriptor.__get__(<object>parent)
+                value = get(<object>parent)
                 self.offer_attribute(<PyObject*>value, name)
         while type:
             member = type.tp_members

@@ -32,6 +32,7 @@ from tensorscope._native.heap.walk cimport is_leaf
 
 cdef extern from "Python.h":
     PyObject* PyDict_GetItem(PyObject* dict, object key)
+    int PyUnicode_CompareWithASCIIString(PyObject* text, const char* ascii)
 
 cdef enum:
     UNKNOWN = 1
@@ -43,6 +44,7 @@ cdef struct Scope:
     PyObject* dict
     Node node
     uint32_t package
+    PyObject* module_name
 
 
 cdef struct Import:
@@ -56,49 +58,56 @@ cdef class Packages:
     cdef dict namespace
     cdef object namespace_name
     cdef dict numbers
+    cdef list module_names  # keeps those of the scopes alive
     cdef AddressMap number_at  # of a module's name, or of a type
     cdef Column[Scope] pending
-    cdef Column[Import] imports
+    cdef Column[Import] aliases, imports  # from the same package, and from others
 
     def __init__(self, Heap heap not None, namespace):
         self.heap = heap
         self.namespace = <dict>namespace
         self.namespace_name = dict.get(namespace, "__name__")
+        self.module_names = []
         self.numbers = {None: UNKNOWN, "builtins": BUILTINS}
 
-    def add_module(self, Py_ssize_t node, str package):
+    def add_module(self, Py_ssize_t node, str name not None):
         """Claim the globals of a module that is already anchored."""
         self.heap.check(node)
         cdef PyObject* globals = ts_instance_dict(self.heap.objects[node])
         cdef Node globals_node = self.heap.lookup(globals)
         if globals_node != NONE and not self.heap.traits[globals_node] & ANCHORED:
             self.heap.set_anchor(globals_node, node, ANCHORED)
-            self.pending.push(Scope(globals, globals_node, self.number(package)))
+            self.module_names.append(name)
+            package = self.number(name.partition(".")[0])
+            self.pending.push(Scope(globals, globals_node, package, <PyObject*>name))
 
     def claim(self):
-        """Anchor what the modules define, then what they import from no module that defines it."""
+        """Anchor each definition under its own name if it is there, or else where it was imported."""
         cdef Import found
-        while self.pending.size or self.imports.size:
+        while self.pending.size or self.aliases.size or self.imports.size:
             if self.pending.size:
                 self.claim_scope(self.pending.pop())
             else:
-                found = self.imports.pop()
+                found = self.aliases.pop() if self.aliases.size else self.imports.pop()
                 self.claim_definition(found.node, found.scope)
 
     cdef int claim_scope(self, Scope scope) except -1:
         cdef Py_ssize_t position = 0
+        cdef PyObject* key
         cdef PyObject* value
         cdef Node node
         cdef uint32_t home
-        while PyDict_Next(scope.dict, &position, NULL, &value):
+        while PyDict_Next(scope.dict, &position, &key, &value):
             if is_leaf(value):
                 continue
             node = self.heap.lookup(value)
             if node == NONE or self.heap.traits[node] & (ANCHORED | OWNED):
                 continue
             home = self.home_of_definition(value)
-            if home == scope.package:
+            if home == scope.package and is_defined_as(value, key, scope.module_name):
                 self.claim_definition(node, scope)
+            elif home == scope.package:
+                self.aliases.push(Import(node, scope))
             elif home:
                 self.imports.push(Import(node, scope))
             elif self.home_of_type(Py_TYPE(value)) == scope.package != BUILTINS:
@@ -157,3 +166,15 @@ cdef class Packages:
 
     cdef uint32_t number(self, str package) except 0:
         return self.numbers.setdefault(package, len(self.numbers) + 1)
+
+
+cdef bint is_defined_as(PyObject* definition, PyObject* key, PyObject* module_name) except -1:
+    """Whether a class has this name in this module. Paths through functions are too rare to mind."""
+    if not PyType_Check(definition) or not (<Type*>definition).tp_flags & Py_TPFLAGS_HEAPTYPE:
+        return True
+    cdef PyObject* home = PyDict_GetItem((<Type*>definition).tp_dict, "__module__")
+    return (
+        PyUnicode_CheckExact(key)
+        and <str>home == <str>module_name
+        and PyUnicode_CompareWithASCIIString(key, (<Type*>definition).tp_name) == 0
+    )

@@ -12,6 +12,7 @@ from tensorscope._native.graph.dominators cimport Dominators
 from tensorscope._native.graph.index cimport BORROWED, NONE, PACKAGED, Graph, Node
 from tensorscope._native.graph.numbers cimport export
 from tensorscope._native.heap.cpython cimport (
+    Py_REFCNT,
     Py_SIZE,
     Py_TYPE,
     PyDict_Check,
@@ -23,7 +24,15 @@ from tensorscope._native.heap.cpython cimport (
 from tensorscope._native.heap.holders cimport DOOMED, REACHED, Holdings
 from tensorscope._native.heap.labels cimport Labeller
 from tensorscope._native.heap.ndarray cimport Array, Arrays
-from tensorscope._native.heap.table cimport CUT, DESCRIBED, SIZE_UNIT, Buffer, Heap, Link
+from tensorscope._native.heap.table cimport (
+    CUT,
+    DESCRIBED,
+    IMMORTAL,
+    SIZE_UNIT,
+    Buffer,
+    Heap,
+    Link,
+)
 
 cdef enum:
     # Marks, beside those of Holdings.
@@ -44,10 +53,12 @@ cdef class Reduction:
 
     `describe` is called once for each group of like objects, and for each instance of the
     `individual` types. Its results, and the descriptions in the heap, make up `kinds`.
+    `getters` are for the Labeller.
     """
 
     cdef readonly Graph graph
     cdef readonly object edge_steps, edge_positions, node_kinds, node_object_bytes
+    cdef readonly object node_refcounts, node_ids
     cdef readonly object buffer_nodes, buffer_origins, buffer_addresses, buffer_sizes
     cdef readonly list steps, kinds, origins
     # By holder: the Python objects that it reaches and that no earlier holder does.
@@ -57,7 +68,7 @@ cdef class Reduction:
     cdef Heap heap
     cdef Holdings holdings
     cdef Arrays arrays
-    cdef tuple individual
+    cdef tuple individual, getters
     cdef Node watched_node
     cdef Column[Node] kept
     cdef Column[Node] renumbered  # from 1
@@ -71,8 +82,10 @@ cdef class Reduction:
         list holders not None,
         describe,
         tuple individual not None,
+        tuple getters not None,
     ):
         self.individual = individual
+        self.getters = getters
         self.holdings = holdings
         self.heap = holdings.heap
         self.arrays = arrays
@@ -207,7 +220,7 @@ cdef class Reduction:
 
     cdef int copy_edges(self) except -1:
         cdef Graph full = self.holdings.graph
-        cdef Labeller labeller = Labeller(self.arrays)
+        cdef Labeller labeller = Labeller(self.arrays, self.getters)
         cdef Column[uint32_t] steps, positions
         cdef size_t index, edge, link, links_start, request
         cdef Node node
@@ -222,7 +235,9 @@ cdef class Reduction:
             for edge in range(full.first[node], links_start):
                 if self.copy_edge(edge):
                     labeller.request(self.object_of(full.targets[edge]))
-            labeller.answer_requests(self.object_of(node))
+            # The holders that Holdings added come after the heap's nodes. Their edges have no name.
+            unnamed = ".<item>" if node < self.heap.objects.size else ""
+            labeller.answer_requests(self.object_of(node), unnamed)
             for request in range(labeller.requests.size):
                 steps.push(labeller.requests[request].label.step)
                 positions.push(labeller.requests[request].label.position)
@@ -253,9 +268,15 @@ cdef class Reduction:
                 return (<size_t>pointer,)
         return <size_t>Py_TYPE(pointer)
 
+    cdef uint32_t refcount(self, PyObject* pointer) noexcept:
+        """Without the table's own references."""
+        if not pointer:
+            return 0
+        return min(Py_REFCNT(pointer) - 1 - (pointer == self.heap.watched_pointer), IMMORTAL)
+
     cdef int copy_nodes(self, describe) except -1:
-        cdef Column[uint32_t] kinds
-        cdef Column[uint64_t] object_bytes
+        cdef Column[uint32_t] kinds, refcounts
+        cdef Column[uint64_t] object_bytes, ids
         cdef dict numbers = {}, known = {}
         cdef PyObject* pointer
         cdef size_t index
@@ -263,6 +284,8 @@ cdef class Reduction:
         for index in range(self.kept.size):
             node = self.kept[index]
             pointer = self.object_of(node)
+            ids.push(<size_t>pointer)
+            refcounts.push(self.refcount(pointer))
             if pointer and not self.heap.traits[node] & DESCRIBED:
                 key = self.likeness(pointer)
                 number = known.get(key)
@@ -275,6 +298,8 @@ cdef class Reduction:
             object_bytes.push(self.object_bytes(node))
         self.node_kinds = export(kinds.contents())
         self.node_object_bytes = export(object_bytes.contents())
+        self.node_refcounts = export(refcounts.contents())
+        self.node_ids = export(ids.contents())
         self.kinds = list(numbers)
         return 0
 

@@ -26,6 +26,16 @@ class PandasAdapter(Adapter):
             api.Series: functools.partial(_describe, "Series"),
         }
 
+    def fields(self) -> Mapping[type, tuple[str, ...]]:
+        internals, arrays = (
+            sys.modules[f"pandas._libs.{name}"] for name in ("internals", "arrays")
+        )
+        return {
+            internals.Block: ("values",),
+            internals.BlockManager: ("blocks", "axes"),
+            arrays.NDArrayBacked: ("_ndarray",),
+        }
+
     def _read_hash_table(self, node: int, table: Any) -> None:
         # The first look-up in an index builds this table, which is often larger than the index.
         heap = self.scene.heap

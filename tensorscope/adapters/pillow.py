@@ -21,7 +21,7 @@ class PillowAdapter(Adapter):
         return {type(sys.modules[self.module].new("L", (1, 1))): self._read_pixels}
 
     @functools.cached_property
-    def _routes(self) -> tuple[Route, Route]:
+    def _layout(self) -> tuple[Route, Route, int]:
         return _probe(sys.modules[self.module], self.scene.memory)
 
     def _read_pixels(self, node: int, pixels: Any) -> None:
@@ -31,23 +31,27 @@ class PillowAdapter(Adapter):
         scene.heap.describe(node, Kind("image", Role.ARRAY, detail, max(nbytes, 1)), True)
         if not nbytes:
             return
-        first_line, exporter = (follow(scene.memory, id(pixels), route) for route in self._routes)
+        *routes, references = self._layout
+        first_line, exporter = (follow(scene.memory, id(pixels), route) for route in routes)
         owner = scene.memory.exporter_at(exporter, first_line)
         if owner is None:
             # The lines of a large image lie in several blocks, so there is no one address.
             scene.heap.own(node, scene.heap.origin("cpu", "PIL"), 0, nbytes)
         else:
-            scene.heap.explain(owner)
+            for _ in range(references):
+                scene.heap.explain(owner)
             scene.claim(node, "cpu", first_line, 1, "PIL", exact=False, owner=owner)
 
 
-def _probe(core: Any, memory: Memory) -> tuple[Route, Route]:
-    """The routes from an image to its first line, and to the object whose memory it maps."""
+def _probe(core: Any, memory: Memory) -> tuple[Route, Route, int]:
+    """The routes to a mapped image's first line and exporter, and its references to that."""
     exporter = bytearray(64)
+    before = sys.getrefcount(exporter)
     sample = core.map_buffer(exporter, (8, 8), "raw", 0, ("L", 0, 1))
     return (
         find_route(memory, id(sample), exported_span(exporter, bytearray)[0], (3, 12, 1)),
         find_route(memory, id(sample), id(exporter), (3, 40)),
+        sys.getrefcount(exporter) - before,
     )
 
 

@@ -54,6 +54,10 @@ class Adapter:
         """By base class, how to describe an instance that the snapshot keeps."""
         return {}
 
+    def fields(self) -> Mapping[type, tuple[str, ...]]:
+        """By base class, the native properties that only return a field, for paths to name."""
+        return {}
+
     def owner_at(self, address: int, data: int, device: str) -> int | None:
         """The node for the library's native object at `address`, if it owns the memory at `data`.
 

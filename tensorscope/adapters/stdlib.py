@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Mapping
 from types import (
     AsyncGeneratorType,
+    BuiltinFunctionType,
+    CellType,
     CoroutineType,
     FrameType,
     FunctionType,
@@ -66,6 +68,15 @@ class StdlibAdapter(Adapter):
             GeneratorType: functools.partial(self._describe_code, Role.GENERATOR),
             CoroutineType: functools.partial(self._describe_code, Role.OBJECT),
             AsyncGeneratorType: functools.partial(self._describe_code, Role.OBJECT),
+        }
+
+    def fields(self) -> Mapping[type, tuple[str, ...]]:
+        return {
+            FunctionType: ("__defaults__", "__kwdefaults__"),
+            CellType: ("cell_contents",),
+            BuiltinFunctionType: ("__self__",),
+            TracebackType: ("tb_next",),
+            BaseException: ("args", "__traceback__", "__context__", "__cause__"),
         }
 
     def add_roots(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tensorscope.model.graph import NO_POSITION, SUBJECT, HeapGraph, Kind, Role
+from tensorscope.model.graph import HIDDEN, NO_POSITION, SUBJECT, VIEW, HeapGraph, Kind, Role
 
 _NAME_KEY = re.compile(r"\['(\w+)'\]")
 _INDEX = re.compile(r"\[\d+\]")
@@ -30,13 +30,19 @@ def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()
     """The path starts at a holder."""
     hops: list[Hop] = []
     source = heap.kind(heap.graph.source(edges[0]))
+    behind_native_view = False
     for count, edge in enumerate(edges, 1):
         target = heap.kind(heap.graph.target(edge))
         text, position = heap.steps[heap.edge_steps[edge]], heap.edge_positions[edge]
         if position != NO_POSITION:
             text += f"[{position}]"
+        flags = heap.graph.edge_flags(edge)
         if not hops and not text:
             text = f"<{target.type or target.role}>"
+        # Python cannot name what lies behind a native view, so the expression ends before it.
+        elif behind_native_view:
+            text = "" if flags & VIEW else f".<native>{text}"
+        behind_native_view = not text and flags & HIDDEN != 0
         hops.append(Hop(text, source, target, count, edge in varying))
         while len(hops) > 1 and (text := _join(heap, hops[-2], hops[-1])):
             last, first = hops.pop(), hops.pop()
@@ -104,6 +110,8 @@ def summarise(hops: Sequence[Hop]) -> str:
 
 
 def _folded(hop: Hop) -> Hop:
+    if hop.text.startswith("gc.get_referents("):
+        return hop._replace(text=".<field>")
     if not hop.varies:
         return hop
     text = "[*]" if hop.text.startswith("[") else _LAST_INDEX.sub("[*]", hop.text)

@@ -18,7 +18,7 @@ _SMALLEST_OBJECTS = 100_000
 
 
 def overview(trails: Trails, suspects: Sequence[Suspect], limit: int) -> tuple[list[Row], int]:
-    """The largest rows, and how many holders were left out for the limit."""
+    """The largest rows, and how many holders were left out."""
     ledger = trails.ledger
     sizes = {holder: _sizes(ledger, holder) for holder in ledger.holders}
     holders = [
@@ -30,6 +30,8 @@ def overview(trails: Trails, suspects: Sequence[Suspect], limit: int) -> tuple[l
     rows = []
     for holder in holders[:limit]:
         held, frees = sizes[holder]
+        if held < min(sizes[holders[0]][0] // 10_000, _SMALLEST_OF_A_LIBRARY):
+            break
         suspect = next((each for each in suspects if holder in each.holders), None)
         # A small finding would be a poor explanation of a large holder.
         if suspect is not None and suspect.finding.nbytes >= held / 10:

@@ -125,6 +125,7 @@ def _reduce(scene: Scene, libraries: Libraries, arrays: Arrays) -> tuple[list[Ho
         nodes(*_HOLDER_ORDER) + found,
         libraries.describe,
         libraries.described_types,
+        libraries.getters,
     )
     return [*holders, NATIVE, CYCLE, CYCLE], reduction
 
@@ -142,6 +143,8 @@ def _to_model(
         first_object_bytes=tuple(reduction.first_object_bytes),
         node_kinds=reduction.node_kinds,
         node_object_bytes=reduction.node_object_bytes,
+        node_refcounts=reduction.node_refcounts,
+        node_ids=reduction.node_ids,
         kinds=tuple(map(_as_kind, reduction.kinds)),
         edge_steps=reduction.edge_steps,
         edge_positions=reduction.edge_positions,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.registry import ADAPTERS
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import imported, is_instance, type_name
+from tensorscope.adapters.stored import getter, imported, is_instance, type_name
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
 
@@ -18,6 +19,7 @@ class Libraries:
         self._readers: list[tuple[Adapter, type, Reader]] = []
         self._describers: list[tuple[Adapter, type, Describer]] = []
         self._roles: list[tuple[type, Role]] = []
+        self.getters: tuple[tuple[type, str, Callable[[Any], Any]], ...] = ()
         for cls in ADAPTERS:
             if imported(cls.module):
                 with scene.tolerating(cls.library):
@@ -29,6 +31,8 @@ class Libraries:
         self._describers += [(adapter, *entry) for entry in describers.items()]
         self._roles += roles.items()
         self._scene.adapters.append(adapter)
+        for base, names in adapter.fields().items():
+            self.getters += tuple((base, name, getter(base, name)) for name in names)
 
     @property
     def subject_types(self) -> tuple[type, ...]:

@@ -45,11 +45,10 @@ def add_modules(scene: Scene) -> None:
         name = stored_attributes(module).get("__name__")
         if type(name) is not str or sys.modules.get(name) is not module:
             name = key
-        package = name.partition(".")[0]
-        holder = scene.holder(Holder("module", package))
+        holder = scene.holder(Holder("module", name.partition(".")[0]))
         heap.anchor(node, holder)
         heap.link(holder, node, name)
-        packages.add_module(node, package)
+        packages.add_module(node, name)
     packages.claim()
 
 

@@ -117,6 +117,8 @@ class HeapGraph:
 
     node_kinds: Numbers
     node_object_bytes: Numbers  # Python objects that the node dominates, kept here or not
+    node_refcounts: Numbers  # 0 for a node that is no Python object
+    node_ids: Numbers  # id() or 0. Ids are reused, and mean nothing outside the process.
     kinds: tuple[Kind, ...]
 
     # An edge reads as its step, then its position as an index.

@@ -90,7 +90,7 @@ def _for_each(trail: Trail, hops: Sequence[Hop], statement: str) -> list[str] | 
         return [*imports, statement.replace(SUBJECT, write(hops))]
     # A loop is right only if every item of the container has the rest of the path.
     container = hops[varying[0]].source
-    if len(varying) > 1 or not 0 < varying[0] or container.length != len(trail.members):
+    if len(varying) > 1 or not varying[0] > 0 or container.length != len(trail.members):
         return None
     items = write(hops[: varying[0]]) + (".values()" if container.role is Role.DICT else "")
     name = _unused_name(trail.ledger.heap)

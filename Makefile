@@ -1,0 +1,54 @@
+# Every target sets up what it needs in .venv. `make help` lists them.
+
+VENV ?= .venv
+SYSTEM_PYTHON ?= python3
+PYTHON := $(VENV)/bin/python
+PYTEST_FLAGS ?= -n auto --maxprocesses 4
+NATIVE_SOURCES := $(shell find cysrc -type f -not -path '*/__pycache__/*')
+
+.PHONY: help demo lab test test-core test-slow lint bench clean
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
+
+demo: setup-notebook ## Run an example notebook and print the report on its memory
+	$(VENV)/bin/tensorscope run notebooks/demo.ipynb
+
+lab: setup-lab ## Open JupyterLab on the notebooks
+	$(PYTHON) -m jupyterlab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks
+
+test: setup-test ## Run the tests
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-core: setup-test-core ## Run the tests that need no optional library
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
+	$(PYTHON) -m pytest -m slow
+
+lint: setup-test setup-lint ## Check style, types and the direction of imports
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(VENV)/bin/cython-lint cysrc
+	$(VENV)/bin/lint-imports
+
+bench: setup-test setup-bench ## Measure snapshots beside gc.collect() and other heap tools
+	$(PYTHON) tests/benchmarks/snapshot.py
+
+clean: ## Remove the environment and everything built
+	rm -rf $(VENV) build dist
+	find tensorscope/_native \( -name '*.so' -o -name '*.pxd' -o -name '*.h' \) -delete
+
+# setup-EXTRA installs the project, editable, with one of its extras.
+setup-%: $(VENV)/.installed-% ;
+
+.PRECIOUS: $(VENV)/.installed-%
+$(VENV)/.installed-%: pyproject.toml $(NATIVE_SOURCES) | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+$(PYTHON):
+	$(SYSTEM_PYTHON) -m venv $(VENV)
+
+-include $(wildcard tests/*/*.mk)

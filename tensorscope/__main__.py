@@ -1,0 +1,5 @@
+import sys
+
+from tensorscope.frontends.cli import main
+
+sys.exit(main())

@@ -1,0 +1,30 @@
+"""The `tensorscope` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from tensorscope.errors import Error
+from tensorscope.frontends.cli import run
+from tensorscope.frontends.options import Parser
+from tensorscope.render.document import printable
+
+BAD_USAGE = 2
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="tensorscope", description="See where tensor memory is, and who holds it.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    run.add_command(commands)
+    try:
+        options = parser.parse_args(arguments)
+        status: int = options.command(options)
+    except Error as error:
+        print(f"tensorscope: {printable(str(error))}", file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        print("tensorscope: Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return status
