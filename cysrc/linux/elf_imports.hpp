@@ -1,0 +1,112 @@
+// Finds the pointers through which loaded ELF objects call a named function.
+#pragma once
+
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstring>
+#include <new>
+#include <string>
+#include <vector>
+
+namespace tensorscope {
+
+struct Import {
+    std::string library;  // empty for the executable
+    void** address;
+    bool read_only;  // the loader sealed its page after relocating (RELRO)
+};
+
+namespace elf {
+
+inline bool is_import(const Elf64_Rela& relocation) {
+    const auto type = ELF64_R_TYPE(relocation.r_info);
+#if defined(__x86_64__)
+    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT;
+#elif defined(__aarch64__)
+    return type == R_AARCH64_JUMP_SLOT || type == R_AARCH64_GLOB_DAT;
+#else
+    return false;
+#endif
+}
+
+class Object {
+  public:
+    explicit Object(const dl_phdr_info& info) : path_(info.dlpi_name), base_(info.dlpi_addr) {
+        const uintptr_t page_mask = ~static_cast<uintptr_t>(sysconf(_SC_PAGESIZE) - 1);
+        for (int i = 0; i < info.dlpi_phnum; ++i) {
+            const auto& segment = info.dlpi_phdr[i];
+            const uintptr_t start = base_ + segment.p_vaddr;
+            if (segment.p_type == PT_DYNAMIC) {
+                dynamic_ = reinterpret_cast<const ElfW(Dyn)*>(start);
+            } else if (segment.p_type == PT_GNU_RELRO) {
+                // The loader rounds both ends down.
+                sealed_start_ = start & page_mask;
+                sealed_end_ = (start + segment.p_memsz) & page_mask;
+            }
+        }
+    }
+
+    void find(const std::string& symbol, std::vector<Import>& found) const {
+        search(table<Elf64_Rela>(DT_JMPREL), entry(DT_PLTRELSZ), symbol, found);
+        search(table<Elf64_Rela>(DT_RELA), entry(DT_RELASZ), symbol, found);
+    }
+
+  private:
+    uintptr_t entry(int tag) const {
+        for (auto* item = dynamic_; item && item->d_tag != DT_NULL; ++item) {
+            if (item->d_tag == tag) return item->d_un.d_val;
+        }
+        return 0;
+    }
+
+    // glibc relocates these addresses in place; musl and the vDSO leave them as offsets.
+    template <typename T>
+    const T* table(int tag) const {
+        const uintptr_t value = entry(tag);
+        return reinterpret_cast<const T*>(value && value < base_ ? base_ + value : value);
+    }
+
+    void search(const Elf64_Rela* relocations, size_t nbytes, const std::string& symbol,
+                std::vector<Import>& found) const {
+        const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
+        const auto* names = table<char>(DT_STRTAB);
+        if (!relocations || !symbols || !names) return;
+        for (size_t i = 0; i < nbytes / sizeof(Elf64_Rela); ++i) {
+            const Elf64_Rela& relocation = relocations[i];
+            if (!is_import(relocation)) continue;
+            if (symbol != names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) continue;
+            const uintptr_t address = base_ + relocation.r_offset;
+            const bool sealed = sealed_start_ <= address && address < sealed_end_;
+            found.push_back({path_, reinterpret_cast<void**>(address), sealed});
+        }
+    }
+
+    const char* path_;
+    uintptr_t base_;
+    const ElfW(Dyn)* dynamic_ = nullptr;
+    uintptr_t sealed_start_ = 0, sealed_end_ = 0;
+};
+
+}  // namespace elf
+
+// The imports of `symbol` by every object whose path contains `library`.
+inline std::vector<Import> find_imports(const std::string& symbol, const std::string& library) {
+    std::vector<Import> found;
+    auto visit = [&](const dl_phdr_info& info) {
+        if (std::strstr(info.dlpi_name, library.c_str())) elf::Object(info).find(symbol, found);
+    };
+    auto callback = [](dl_phdr_info* info, size_t, void* visitor) {
+        try {
+            (*static_cast<decltype(visit)*>(visitor))(*info);
+            return 0;
+        } catch (const std::bad_alloc&) {
+            return 1;  // Unwinding through the loader would leave it locked.
+        }
+    };
+    if (dl_iterate_phdr(callback, &visit) != 0) throw std::bad_alloc();
+    return found;
+}
+
+}  // namespace tensorscope

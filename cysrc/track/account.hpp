@@ -1,0 +1,118 @@
+// The figures for one stretch of time: a run, a cell or a statement.
+#pragma once
+
+#include <cstdint>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "flat_map.hpp"
+#include "sites.hpp"
+#include "timeline.hpp"
+
+namespace tensorscope {
+
+enum Library { kNumPy, kTorch, kTensorscope };
+
+struct Block {
+    uintptr_t address;
+    uint64_t nbytes;
+    uint64_t serial;  // rises with each allocation
+    SiteId site;
+    Library library;
+};
+
+struct Event {
+    Block block;
+    bool freed;
+};
+
+struct Totals {
+    uint64_t allocated, freed, peak;
+    uint64_t lost;  // records for which there was no room
+};
+
+using Shares = std::vector<std::pair<SiteId, uint64_t>>;
+
+// Counts the blocks of `min_bytes` and more that were allocated while it was open. No account
+// depends on another, which is why they nest.
+class Account {
+  public:
+    Account(uint64_t min_bytes, size_t max_events) : min_bytes(min_bytes), max_events_(max_events) {}
+
+    void add(const Block& block, Nanoseconds time) noexcept {
+        if (block.nbytes < min_bytes) return;
+        log(block, false);
+        try {
+            settled(shares_[block.site]).live += block.nbytes;
+        } catch (const std::bad_alloc&) {
+            ++totals.lost;
+        }
+        totals.allocated += block.nbytes;
+        if (live() > totals.peak) totals.peak = live();
+        timeline.record(time, live());
+    }
+
+    void remove(const Block& block, Nanoseconds time) noexcept {
+        if (block.nbytes < min_bytes) return;
+        log(block, true);
+        if (block.serial < first_serial) return;
+        if (Share* share = shares_.find(block.site)) settled(*share).live -= block.nbytes;
+        totals.freed += block.nbytes;
+        timeline.record(time, live());
+    }
+
+    // The bytes that each site had live at the moment of the peak.
+    Shares shares_at_peak() const {
+        Shares result;
+        shares_.for_each([&](SiteId site, Share share) {
+            if (settled(share).at_peak > 0) result.emplace_back(site, share.at_peak);
+        });
+        return result;
+    }
+
+    // Drops the sites that no longer matter, and appends the others to `in_use`.
+    void sweep(std::vector<SiteId>& in_use) {
+        std::vector<SiteId> unused;
+        shares_.for_each([&](SiteId site, Share share) {
+            (settled(share).at_peak || share.live ? in_use : unused).push_back(site);
+        });
+        for (SiteId site : unused) shares_.erase(site);
+        for (const Event& event : events) in_use.push_back(event.block.site);
+    }
+
+    const uint64_t min_bytes;
+    uint64_t first_serial = 0;
+    Totals totals = {};
+    Timeline timeline;
+    std::vector<Event> events;
+
+  private:
+    struct Share {
+        int64_t live, at_peak;
+        uint64_t peak;  // the peak that `at_peak` belongs to
+    };
+
+    uint64_t live() const { return totals.allocated - totals.freed; }
+
+    // Copying every share at each new peak would be quadratic. But a share that has not been
+    // touched since the peak still has the value it had then, so it is copied on its next use.
+    Share& settled(Share& share) const noexcept {
+        if (share.peak != totals.peak) share = {share.live, share.live, totals.peak};
+        return share;
+    }
+
+    void log(const Block& block, bool freed) noexcept {
+        if (!max_events_) return;
+        try {
+            if (events.size() < max_events_) return events.push_back({block, freed});
+        } catch (const std::bad_alloc&) {
+        }
+        ++totals.lost;
+    }
+
+    const size_t max_events_;
+    FlatMap<Share> shares_;
+};
+
+}  // namespace tensorscope

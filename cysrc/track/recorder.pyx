@@ -1,0 +1,243 @@
+# distutils: language = c++
+# distutils: extra_compile_args = -std=c++14
+"""Python's side of the ledger of live blocks. Importing it hooks nothing.
+
+Everything is copied out under the ledger's lock, and only then turned into Python objects.
+"""
+
+from cpython.object cimport PyTypeObject
+from cython.operator cimport dereference
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libcpp.map cimport map
+from libcpp.memory cimport unique_ptr
+from libcpp.utility cimport pair
+from libcpp.vector cimport vector
+
+from tensorscope._native.track.slots cimport Hook, slot_at
+
+
+cdef extern from "Python.h":
+    PyTypeObject PyCode_Type
+
+
+cdef extern from "ledger.hpp" namespace "tensorscope":
+    cdef cppclass Text:
+        pass
+
+    Text text_of(str text) except +
+    str str_of(const Text& text)
+    bint can_read_frames()
+
+    cdef cppclass Markers:
+        vector[Text] libraries, cell_bodies
+
+    cdef cppclass Line:
+        Text file
+        int number
+        bint is_users
+        Text function
+
+    cdef enum Library:
+        kTensorscope
+
+    cdef cppclass Block:
+        uintptr_t address
+        uint64_t nbytes, serial, site
+        Library library
+
+    cdef cppclass Event:
+        Block block
+        bint freed
+
+    cdef struct Totals:
+        uint64_t allocated, freed, peak, lost
+
+    cdef cppclass Timeline:
+        int64_t elapsed()
+        int64_t span_width()
+        vector[uint64_t] peaks() except +
+
+    cdef cppclass Figures "tensorscope::Account":
+        Figures(uint64_t min_bytes, size_t max_events) except +
+        vector[pair[uint64_t, uint64_t]] shares_at_peak() except +
+        Totals totals
+        Timeline timeline
+
+    cdef cppclass Ledger:
+        void open(Figures*) except +
+        void close(Figures*)
+        void set_paused(Figures*, bint)
+        Figures* copy_of(Figures*) except +
+        vector[Event] take_events(Figures*) except +
+        size_t count_blocks()
+        vector[Block] blocks() except +
+        void forget_blocks(Library) except +
+        void configure_sites(Markers, bint) except +
+        map[Line, uint64_t] take_lines() except +
+        vector[uint64_t] sweep_sites() except +
+        void prepare_for_forks() except +
+
+    Ledger ledger "tensorscope::Ledger::instance"
+
+
+cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
+    void* allocated(void* data, size_t nbytes, Library library)
+    void freeing(void* data)
+
+    # Only their addresses are needed here.
+    void numpy_malloc()
+    void numpy_calloc()
+    void numpy_realloc()
+    void numpy_free()
+    void torch_alloc()
+    void torch_free()
+    void code_dealloc()
+    void* next_numpy_malloc
+    void* next_numpy_calloc
+    void* next_numpy_realloc
+    void* next_numpy_free
+    void* next_torch_alloc
+    void* next_torch_free
+    void* next_code_dealloc
+
+
+cdef tuple LIBRARIES = ("numpy", "torch", "tensorscope")
+
+# In front of every other hook, so as to see the very memory that the library is given.
+cdef int DEPTH = 0
+
+# In the order in which to insert them: no block may be recorded while its free would go unseen.
+HOOKS = {
+    "numpy": {
+        "free": Hook.create(<void*>numpy_free, &next_numpy_free, DEPTH),
+        "realloc": Hook.create(<void*>numpy_realloc, &next_numpy_realloc, DEPTH),
+        "malloc": Hook.create(<void*>numpy_malloc, &next_numpy_malloc, DEPTH),
+        "calloc": Hook.create(<void*>numpy_calloc, &next_numpy_calloc, DEPTH),
+    },
+    "torch": {
+        "free": Hook.create(<void*>torch_free, &next_torch_free, DEPTH),
+        "alloc": Hook.create(<void*>torch_alloc, &next_torch_alloc, DEPTH),
+    },
+}
+
+# Sites are right only while this hook is in this slot.
+CODE_DEALLOC_HOOK = Hook.create(<void*>code_dealloc, &next_code_dealloc, DEPTH)
+CODE_DEALLOC_SLOT = slot_at(&PyCode_Type.tp_dealloc)
+
+
+cdef void record_allocation(void* data, size_t nbytes) noexcept nogil:
+    allocated(data, nbytes, kTensorscope)
+
+
+cdef void record_free(void* data) noexcept nogil:
+    freeing(data)
+
+
+cdef class Account:
+    """Counts the blocks of `min_bytes` and more that are allocated from now until `close()`.
+
+    With `max_events`, it also keeps up to that many allocations and frees for `take_events()`.
+    """
+
+    cdef unique_ptr[Figures] figures
+
+    def __cinit__(self, uint64_t min_bytes, size_t max_events=0):
+        ledger.prepare_for_forks()
+        self.figures.reset(new Figures(min_bytes, max_events))
+        ledger.open(self.figures.get())
+
+    def __dealloc__(self):
+        ledger.close(self.figures.get())
+
+    def close(self):
+        ledger.close(self.figures.get())
+        ledger.set_paused(self.figures.get(), True)
+
+    def set_paused(self, bint paused):
+        """Stop or restart the timeline's clock. Counting goes on."""
+        ledger.set_paused(self.figures.get(), paused)
+
+    def read(self):
+        cdef Reading reading = Reading.__new__(Reading)
+        reading.figures.reset(ledger.copy_of(self.figures.get()))
+        return reading
+
+    def take_events(self):
+        """(freed, block) for each event since the last call, oldest first."""
+        cdef vector[Event] events = ledger.take_events(self.figures.get())
+        return [(event.freed, describe(event.block)) for event in events]
+
+
+cdef class Reading:
+    """An account at one moment."""
+
+    cdef unique_ptr[Figures] figures
+
+    def __init__(self):
+        raise TypeError("a Reading comes from Account.read()")
+
+    @property
+    def totals(self):
+        return dereference(self.figures).totals
+
+    @property
+    def seconds(self):
+        return dereference(self.figures).timeline.elapsed() / 1e9
+
+    def shares_at_peak(self):
+        """(site number, bytes) for the blocks that were live at the peak."""
+        return dereference(self.figures).shares_at_peak()
+
+    def timeline(self):
+        """The width of a span in seconds, and the highest level in each."""
+        cdef Timeline* timeline = &dereference(self.figures).timeline
+        return timeline.span_width() / 1e9, timeline.peaks()
+
+
+cdef tuple describe(const Block& block):
+    return block.serial, block.address, block.nbytes, LIBRARIES[<int>block.library], block.site
+
+
+def live_blocks():
+    """(serial, address, nbytes, library, site number) for each recorded block that is alive."""
+    cdef vector[Block] blocks = ledger.blocks()
+    return [describe(block) for block in blocks]
+
+
+def count_blocks():
+    return ledger.count_blocks()
+
+
+def forget_blocks(libraries=LIBRARIES):
+    for library in libraries:
+        ledger.forget_blocks(<Library><int>LIBRARIES.index(library))
+
+
+def configure_sites(libraries, cell_bodies):
+    """Set the markers that user_line.hpp describes. Returns whether frames can be read at all."""
+    cdef Markers markers
+    cdef bint readable = can_read_frames()
+    for marker in libraries:
+        markers.libraries.push_back(text_of(marker))
+    for marker in cell_bodies:
+        markers.cell_bodies.push_back(text_of(marker))
+    ledger.configure_sites(markers, readable)
+    return readable
+
+
+def take_lines():
+    """(site number, file, line, is the user's, innermost function) for each new site."""
+    cdef map[Line, uint64_t] lines = ledger.take_lines()
+    cdef Line line
+    result = []
+    for entry in lines:
+        line = entry.first
+        result.append(
+            (entry.second, str_of(line.file), line.number, line.is_users, str_of(line.function))
+        )
+    return result
+
+
+def sweep_sites():
+    """The site numbers that a block or an open account still refers to."""
+    return set(ledger.sweep_sites())

@@ -1,0 +1,88 @@
+// Numbers the lines that allocate, fast enough to do so on every allocation.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "flat_map.hpp"
+#include "user_line.hpp"
+
+namespace tensorscope {
+
+using SiteId = uint64_t;  // never zero, never reused
+
+// Only `invalidate` may be called without the owner's lock.
+class SiteTable {
+  public:
+    SiteId current() {
+        const uint64_t epoch = epoch_.load(std::memory_order_relaxed);
+        const auto is_library = [&](PyCodeObject* code) { return classify(code, epoch); };
+        const Position at = reads_frames_ ? find_user_position(is_library) : Position{};
+
+        const uint64_t key = bits_of(at.code) + 3 * bits_of(at.innermost) + at.instruction;
+        KnownPosition& known = positions_[hash_bits(key, kCacheBits)];
+        if (known.epoch != epoch || known.at.code != at.code ||
+            known.at.instruction != at.instruction || known.at.innermost != at.innermost) {
+            known = {epoch, at, intern(at)};
+        }
+        return known.site;
+    }
+
+    // The caches are keyed by the addresses of code objects, which IPython recycles with every
+    // statement. So call this whenever any code object dies.
+    void invalidate() noexcept { epoch_.fetch_add(1, std::memory_order_relaxed); }
+
+    void configure(Markers markers, bool reads_frames) {
+        markers_ = std::move(markers);
+        reads_frames_ = reads_frames;
+        invalidate();
+    }
+
+    // Hands over the lines met since the last call. Met again, they get new numbers, since the
+    // same file may by then stand for another cell.
+    std::map<Line, SiteId> take_lines() {
+        invalidate();
+        return std::exchange(lines_, {});
+    }
+
+  private:
+    struct KnownCode {
+        uint64_t epoch;
+        PyCodeObject* code;
+        bool is_library;
+    };
+    struct KnownPosition {
+        uint64_t epoch;
+        Position at;
+        SiteId site;
+    };
+    static constexpr int kCacheBits = 10;
+
+    static uint64_t bits_of(PyCodeObject* code) { return reinterpret_cast<uintptr_t>(code); }
+
+    bool classify(PyCodeObject* code, uint64_t epoch) {
+        KnownCode& known = codes_[hash_bits(bits_of(code), kCacheBits)];
+        if (known.epoch != epoch || known.code != code) {
+            known = {epoch, code, markers_.is_library(code)};
+        }
+        return known.is_library;
+    }
+
+    SiteId intern(const Position& at) {
+        SiteId& site = lines_[line_at(at)];
+        if (!site) site = ++last_site_;
+        return site;
+    }
+
+    std::atomic<uint64_t> epoch_{1};
+    bool reads_frames_ = false;
+    Markers markers_;
+    std::map<Line, SiteId> lines_;
+    SiteId last_site_ = 0;
+    KnownCode codes_[1 << kCacheBits] = {};
+    KnownPosition positions_[1 << kCacheBits] = {};
+};
+
+}  // namespace tensorscope

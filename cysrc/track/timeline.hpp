@@ -1,0 +1,77 @@
+// Live bytes over time, in a fixed amount of memory, with no peak lost.
+#pragma once
+
+#include <time.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+namespace tensorscope {
+
+using Nanoseconds = int64_t;
+
+// The rough clock may lag by a scheduler tick, and is several times cheaper to read.
+inline Nanoseconds now(bool rough = false) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    timespec time;
+    clock_gettime(rough ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC, &time);
+    return Nanoseconds{time.tv_sec} * 1000000000 + time.tv_nsec;
+#else
+    using namespace std::chrono;
+    return duration_cast<nanoseconds>(steady_clock::now().time_since_epoch()).count();
+#endif
+}
+
+// Time is cut into equal spans, each holding the highest level reached in it. When the spans run
+// out, neighbours merge and the width doubles.
+class Timeline {
+  public:
+    void record(Nanoseconds time, uint64_t level) noexcept {
+        advance(time);
+        level_ = level;
+        peaks_[current_] = std::max(peaks_[current_], level);
+    }
+
+    void advance(Nanoseconds time) noexcept {
+        if (paused_ || time - origin_ <= elapsed_) return;
+        elapsed_ = time - origin_;
+        while ((elapsed_ >> width_bits_) >= kSpans) merge_neighbours();
+        while (current_ < (elapsed_ >> width_bits_)) peaks_[++current_] = level_;
+    }
+
+    // While it is paused the clock stands still, and every level counts for the current span.
+    void set_paused(bool paused) noexcept {
+        const Nanoseconds time = now();
+        advance(time);
+        origin_ = time - elapsed_;
+        paused_ = paused;
+    }
+
+    Nanoseconds elapsed() const { return elapsed_; }
+    Nanoseconds span_width() const { return Nanoseconds{1} << width_bits_; }
+    std::vector<uint64_t> peaks() const { return {peaks_.begin(), peaks_.begin() + current_ + 1}; }
+
+  private:
+    static constexpr int kSpans = 2048;
+
+    void merge_neighbours() noexcept {
+        for (int i = 0; i <= current_; i += 2) {
+            peaks_[i / 2] = std::max(peaks_[i], peaks_[std::min(i + 1, current_)]);
+        }
+        current_ /= 2;
+        ++width_bits_;
+    }
+
+    Nanoseconds origin_ = now();
+    Nanoseconds elapsed_ = 0;
+    bool paused_ = false;
+    int width_bits_ = 10;
+    int current_ = 0;
+    uint64_t level_ = 0;
+    std::array<uint64_t, kSpans> peaks_ = {};
+};
+
+}  // namespace tensorscope

@@ -1,0 +1,1 @@
+"""The allocation tracker, and the interposition that it shares with other tools."""

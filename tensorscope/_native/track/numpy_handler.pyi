@@ -1,0 +1,3 @@
+from tensorscope._native.track.slots import Slot
+
+def handler_slots(api_capsule: object) -> dict[str, Slot]: ...

@@ -1,0 +1,27 @@
+"""NumPy's default memory handler."""
+
+from __future__ import annotations
+
+from tensorscope._native.track.numpy_handler import handler_slots
+from tensorscope._native.track.slots import Slot
+from tensorscope.adapters.allocators.protocol import loaded
+from tensorscope.errors import UnsupportedError
+
+LIBRARY = "numpy"
+
+_CORES = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")  # NumPy 2, NumPy 1
+
+
+def is_loaded() -> bool:
+    return loaded("numpy", "empty") is not None
+
+
+def slots() -> dict[str, list[Slot]]:
+    for core in _CORES:
+        if (api := loaded(core, "_ARRAY_API")) is not None:
+            return {name: [slot] for name, slot in handler_slots(api).items()}
+    raise UnsupportedError("its C API was not found")
+
+
+def allocate(nbytes: int) -> object:
+    return loaded("numpy", "empty")(nbytes, "uint8")

@@ -1,0 +1,51 @@
+"""What the tracker needs to know about an allocator."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tensorscope._native.track.slots import Slot
+
+
+class HookedAllocator(Protocol):
+    LIBRARY: str
+
+    def is_loaded(self) -> bool:
+        """Whether the library's code has run; a lazy import puts that off."""
+
+    def slots(self) -> Mapping[str, Sequence[Slot]]:
+        """Where to hook it, by the name of the operation. May raise UnsupportedError."""
+
+    def allocate(self, nbytes: int) -> object:
+        """An object that owns a new block of exactly that size."""
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+class Record(NamedTuple):
+    """A live block as its library remembers it."""
+
+    device: str
+    address: int
+    nbytes: int
+    stack_key: Hashable  # equal for equal stacks
+    read_stack: Callable[[], Sequence[Frame]]  # innermost frame first
+
+
+class RecordedAllocator(Protocol):
+    LIBRARY: str
+
+    def records(self, min_bytes: int) -> Iterator[Record]:
+        """Nothing, unless the library is loaded and its devices are in use already."""
+
+
+def loaded(module: str, name: str) -> Any:
+    """A module's global, or None. Neither an import nor a lazy module's `__getattr__` is run."""
+    found = sys.modules.get(module)
+    return None if found is None else object.__getattribute__(found, "__dict__").get(name)

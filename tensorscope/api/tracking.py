@@ -1,0 +1,36 @@
+"""The verb that tracks allocations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording
+from tensorscope.model.sizes import parse_size
+from tensorscope.results.run import Run
+
+
+def track(
+    min_bytes: int | float | str = DEFAULT_MIN_BYTES, *, cuda: bool = False
+) -> AbstractContextManager[Run]:
+    """Record the line behind each buffer that any thread allocates inside a `with` block.
+
+        with ts.track() as run:
+            train()
+        print(run.peak_bytes)
+
+    Snapshots give those buffers a `site` for as long as they live. Blocks may nest.
+
+    `min_bytes` is the smallest buffer to record: a number, or text such as "64KiB" or "1 MB".
+    `cuda=True` also turns on torch's memory history, which gives CUDA tensors their lines.
+    """
+    return _tracking(parse_size(min_bytes), cuda)
+
+
+@contextmanager
+def _tracking(min_bytes: int, cuda: bool) -> Iterator[Run]:
+    recording = Recording(min_bytes, cuda=cuda)
+    try:
+        yield Run(recording)
+    finally:
+        recording.stop()

@@ -1,0 +1,150 @@
+"""One run of tracking, and its cells."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from typing import NamedTuple
+
+from tensorscope._native.track import recorder
+from tensorscope.capture.tracking.tracker import TRACKER
+from tensorscope.model.events import CellUsage, Event, PeakLine, Usage
+from tensorscope.model.findings import Site
+from tensorscope.model.units import plural
+
+DEFAULT_MIN_BYTES = 65536
+MAX_CELLS = 1000
+MAX_PEAK_LINES = 10
+
+
+class _OpenCell(NamedTuple):
+    number: int
+    account: recorder.Account
+    run_before: recorder.Reading
+
+
+class Recording:
+    """Tracks from its creation until `stop()`, and is plain data from then on.
+
+    With `max_events`, it keeps that many allocations and frees between calls of `take_events()`.
+    """
+
+    def __init__(self, min_bytes: int, *, cuda: bool = False, max_events: int = 0) -> None:
+        self.min_bytes = min_bytes
+        self.cuda = cuda
+        self._cell: _OpenCell | None = None
+        self._cells: deque[CellUsage] = deque(maxlen=MAX_CELLS)
+        self._cells_counted = 0
+        self._state: recorder.Account | Usage = TRACKER.open(
+            min_bytes, cuda=cuda, max_events=max_events
+        )
+
+    @property
+    def is_open(self) -> bool:
+        return not isinstance(self._state, Usage)
+
+    def stop(self) -> None:
+        with TRACKER.lock:
+            if isinstance(account := self._state, Usage):
+                return
+            try:
+                if self._cell:
+                    self.end_cell()
+                account.close()
+                self._state = self.usage()
+            finally:
+                TRACKER.close(account)
+
+    def begin_cell(self, number: int) -> None:
+        with TRACKER.lock:
+            if isinstance(account := self._state, Usage):
+                return
+            TRACKER.sites.set_running(number)
+            account.set_paused(False)
+            self._cell = _OpenCell(number, recorder.Account(self.min_bytes), account.read())
+
+    def end_cell(self) -> None:
+        """The timeline stands still until the next cell, or idle hours would fill it."""
+        with TRACKER.lock:
+            if isinstance(account := self._state, Usage):
+                return
+            account.set_paused(True)
+            if cell := self._cell:
+                self._cell = None
+                cell.account.close()
+                if usage := _cell_usage(cell, account.read()):
+                    self._cells.append(usage)
+                    self._cells_counted += 1
+            TRACKER.sites.set_running(None)
+            TRACKER.sites.sweep()
+
+    def take_events(self) -> list[Event]:
+        """Allocations and frees since the last call, in order. Take the last before `stop()`."""
+        with TRACKER.lock:
+            if isinstance(account := self._state, Usage):
+                return []
+            return [Event(freed, TRACKER.describe(raw)) for freed, raw in account.take_events()]
+
+    def usage(self) -> Usage:
+        """The figures so far, those of the running cell included."""
+        with TRACKER.lock:
+            if isinstance(account := self._state, Usage):
+                return account
+            run = account.read()
+            totals = run.totals
+            running = _cell_usage(self._cell, run) if self._cell else None
+            return Usage(
+                min_bytes=self.min_bytes,
+                allocated_bytes=totals["allocated"],
+                freed_bytes=totals["freed"],
+                kept_bytes=_live_bytes(run),
+                peak_bytes=totals["peak"],
+                peak_lines=_peak_lines(run),
+                cells=(*self._cells, running) if running else tuple(self._cells),
+                timeline=_timeline(run),
+                notes=self._notes(lost=totals["lost"]),
+            )
+
+    def _notes(self, lost: int) -> tuple[str, ...]:
+        notes = list(TRACKER.notes())
+        if lost:
+            notes.append(f"there was no room for {plural(lost, 'record')}")
+        if dropped := self._cells_counted - len(self._cells):
+            notes.append(f"the table has dropped its oldest {plural(dropped, 'cell')}")
+        return tuple(notes)
+
+
+def _cell_usage(cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
+    """None if the cell neither allocated nor freed anything."""
+    own = cell.account.read()
+    freed = run.totals["freed"] - cell.run_before.totals["freed"]
+    if not (own.totals["allocated"] or freed):
+        return None
+    return CellUsage(
+        cell=cell.number,
+        allocated_bytes=own.totals["allocated"],
+        freed_bytes=freed,
+        kept_bytes=_live_bytes(own),
+        peak_bytes=own.totals["peak"],
+        peak_lines=_peak_lines(own),
+        live_bytes=_live_bytes(run),
+        start=cell.run_before.seconds,
+        end=run.seconds,
+    )
+
+
+def _live_bytes(reading: recorder.Reading) -> int:
+    return reading.totals["allocated"] - reading.totals["freed"]
+
+
+def _peak_lines(reading: recorder.Reading) -> tuple[PeakLine, ...]:
+    shares: Counter[Site] = Counter()
+    for number, nbytes in sorted(reading.shares_at_peak()):
+        shares[TRACKER.sites[number]] += nbytes
+    return tuple(PeakLine(site, nbytes) for site, nbytes in shares.most_common(MAX_PEAK_LINES))
+
+
+def _timeline(reading: recorder.Reading) -> tuple[tuple[float, int], ...]:
+    """A point wherever the level changes, and one for now."""
+    width, peaks = reading.timeline()
+    steps = ((i * width, peak) for i, peak in enumerate(peaks) if i == 0 or peak != peaks[i - 1])
+    return (*steps, (reading.seconds, _live_bytes(reading)))

@@ -1,0 +1,22 @@
+"""For buffers that no hook saw: the cell in which a snapshot first met each."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+
+_cells: dict[Hashable, int] = {}
+
+
+def first_seen(buffers: Iterable[Key], cell: int) -> dict[Key, int]:
+    """Note that these buffers exist in `cell`. Returns the earlier cell of those met before.
+
+    Pass all of them each time, as plain keys such as (device, address, nbytes): whatever is left
+    out counts as freed, which is what bounds the table.
+    """
+    global _cells
+    cells = {buffer: min(_cells.get(buffer, cell), cell) for buffer in buffers}
+    _cells = dict(cells.items())
+    return {buffer: seen for buffer, seen in cells.items() if seen < cell}

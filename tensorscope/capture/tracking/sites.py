@@ -1,0 +1,105 @@
+"""From file names and line numbers to the user's cells and lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from tensorscope._native.track import recorder
+from tensorscope.adapters.allocators import ipython
+from tensorscope.adapters.allocators.protocol import Frame
+from tensorscope.model.findings import Site
+
+# Code that has no file because a tool wrote it.
+_GENERATED = (
+    "<frozen ",
+    "<timed ",
+    "<magic-timeit",
+    "<attrs ",
+    "<decorator-gen-",
+    "<eval_with_key>",
+    "<lambdifygenerated-",
+)
+_FEWEST_WORTH_SWEEPING = 1024
+
+
+@cache
+def _library_markers() -> tuple[str, ...]:
+    """Code is a library's if its file name contains one of these."""
+    folders = [
+        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")),
+        os.path.dirname(os.__file__),
+        str(Path(__file__).parents[2]),
+        f"{os.sep}site-packages",
+        f"{os.sep}dist-packages",
+    ]
+    # Under `python -c` this is the program itself; otherwise it is from `exec` or a dataclass.
+    strings = [] if sys.argv[:1] == ["-c"] else ["<string>"]
+    return (*{folder + os.sep for folder in folders}, *_GENERATED, *strings)
+
+
+class SiteBook:
+    """The Site for each of the recorder's site numbers.
+
+    Running a cell again reuses its file name, so a name means a cell only at a certain time.
+    New lines are therefore collected before anything about the cells changes.
+    """
+
+    def __init__(self) -> None:
+        self.reads_frames = True
+        self._sites: dict[int, Site] = {}
+        self._sweep_at = _FEWEST_WORTH_SWEEPING
+        self._running: int | None = None
+        self._bodies: dict[str, tuple[int, int]] = {}  # file: (cell, lines above the body)
+
+    def __getitem__(self, number: int) -> Site:
+        if number not in self._sites:
+            self.collect()
+        return self._sites[number]
+
+    def configure(self) -> None:
+        pseudo_files = [file for file in self._bodies if file.startswith(_GENERATED)]
+        self.reads_frames = recorder.configure_sites(_library_markers(), pseudo_files)
+
+    def collect(self) -> None:
+        for number, file, line, is_users, function in recorder.take_lines():
+            self._sites[number] = self._locate(file, line, function, is_users)
+
+    def set_running(self, cell: int | None) -> None:
+        self.collect()
+        self._running = cell
+
+    def set_body(self, file: str, place: tuple[int, int] | None) -> None:
+        """Say that `file` is the body of a cell magic, at (cell, lines above), or no longer is."""
+        self.collect()
+        if place:
+            self._bodies[file] = place
+        else:
+            self._bodies.pop(file, None)
+        self.configure()
+
+    def sweep(self) -> None:
+        """Forget the sites that nothing refers to, once there are enough to pay for the search."""
+        self.collect()
+        if len(self._sites) >= self._sweep_at:
+            in_use = recorder.sweep_sites()
+            self._sites = {number: site for number, site in self._sites.items() if number in in_use}
+            self._sweep_at = 2 * len(self._sites) + _FEWEST_WORTH_SWEEPING
+
+    def site_of_stack(self, stack: Sequence[Frame]) -> Site:
+        """The recorder's rule, for a stack that a library recorded some time ago."""
+        for frame in stack:
+            if not any(marker in frame.file for marker in _library_markers()):
+                return self._locate(frame.file, frame.line, stack[0].function, is_users=True)
+        return Site(stack[0].file, None, stack[0].line, stack[0].function) if stack else Site()
+
+    def _locate(self, file: str, line: int, function: str, is_users: bool) -> Site:
+        name = None if function in ("", "<module>") else function
+        if not is_users and (running := self._running or ipython.running_cell()):
+            return Site(cell=running, function=name)
+        cell, lines_above = self._bodies.get(file) or (ipython.cell_of(file), 0)
+        return Site(file or None, cell, line + lines_above if line > 0 else None, name)

@@ -1,0 +1,67 @@
+"""What allocation tracking saw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorscope.model.findings import Site
+
+
+class TrackedBlock(NamedTuple):
+    """One allocation. Addresses are reused; `serial` never is.
+
+    A site without a line names only the cell that was running.
+    """
+
+    serial: int
+    device: str
+    address: int
+    nbytes: int
+    library: str
+    site: Site
+
+
+class Event(NamedTuple):
+    """A block was allocated, or it was freed."""
+
+    freed: bool
+    block: TrackedBlock
+
+
+@dataclass(frozen=True, slots=True)
+class PeakLine:
+    """A line, and the bytes from it that were alive at a peak."""
+
+    site: Site
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class CellUsage:
+    """What one cell did with memory. `start` and `end` are seconds on the run's timeline."""
+
+    cell: int
+    allocated_bytes: int
+    freed_bytes: int  # earlier cells' buffers too
+    kept_bytes: int  # its own buffers that outlived it
+    peak_bytes: int  # the most of its own buffers that were alive at once
+    peak_lines: tuple[PeakLine, ...]
+    live_bytes: int  # all of the run's buffers, when it ended
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a whole run did with memory."""
+
+    min_bytes: int
+    allocated_bytes: int
+    freed_bytes: int
+    kept_bytes: int
+    peak_bytes: int
+    peak_lines: tuple[PeakLine, ...]
+    cells: tuple[CellUsage, ...]
+    timeline: tuple[tuple[float, int], ...]  # (seconds, the most bytes alive until the next point)
+    notes: tuple[str, ...]
