@@ -38,28 +38,25 @@ using Shares = std::vector<std::pair<SiteId, uint64_t>>;
 // depends on another, which is why they nest.
 class Account {
   public:
-    Account(uint64_t min_bytes, size_t max_events) : min_bytes(min_bytes), max_events_(max_events) {}
+    Account(uint64_t min_bytes, size_t max_events, bool keeps_timeline)
+        : min_bytes(min_bytes), max_events_(max_events), keeps_timeline_(keeps_timeline) {}
 
-    void add(const Block& block, Nanoseconds time) noexcept {
+    void add(const Block& block) noexcept {
         if (block.nbytes < min_bytes) return;
-        log(block, false);
-        try {
-            settled(shares_[block.site]).live += block.nbytes;
-        } catch (const std::bad_alloc&) {
-            ++totals.lost;
-        }
+        if (max_events_) log(block, false);
+        change_share(block.site, block.nbytes);
         totals.allocated += block.nbytes;
         if (live() > totals.peak) totals.peak = live();
-        timeline.record(time, live());
+        if (keeps_timeline_) timeline.record(live());
     }
 
-    void remove(const Block& block, Nanoseconds time) noexcept {
+    void remove(const Block& block) noexcept {
         if (block.nbytes < min_bytes) return;
-        log(block, true);
+        if (max_events_) log(block, true);
         if (block.serial < first_serial) return;
-        if (Share* share = shares_.find(block.site)) settled(*share).live -= block.nbytes;
+        change_share(block.site, -static_cast<int64_t>(block.nbytes));
         totals.freed += block.nbytes;
-        timeline.record(time, live());
+        if (keeps_timeline_) timeline.record(live());
     }
 
     // The bytes that each site had live at the moment of the peak.
@@ -77,7 +74,8 @@ class Account {
         shares_.for_each([&](SiteId site, Share share) {
             (settled(share).at_peak || share.live ? in_use : unused).push_back(site);
         });
-        for (SiteId site : unused) shares_.erase(site);
+        for (SiteId site : unused) shares_.take(site);
+        last_site_ = 0;
         for (const Event& event : events) in_use.push_back(event.block.site);
     }
 
@@ -102,8 +100,23 @@ class Account {
         return share;
     }
 
-    void log(const Block& block, bool freed) noexcept {
-        if (!max_events_) return;
+    // Only in a tight loop does the cost of a look-up show, and there the site repeats.
+    void change_share(SiteId site, int64_t change) noexcept {
+        if (site == last_site_ || look_up(site)) settled(*last_share_).live += change;
+    }
+
+    Py_NO_INLINE bool look_up(SiteId site) noexcept {
+        try {
+            last_share_ = &shares_[site];
+            last_site_ = site;
+            return true;
+        } catch (const std::bad_alloc&) {
+            ++totals.lost;
+            return false;
+        }
+    }
+
+    Py_NO_INLINE void log(const Block& block, bool freed) noexcept {
         try {
             if (events.size() < max_events_) return events.push_back({block, freed});
         } catch (const std::bad_alloc&) {
@@ -112,7 +125,10 @@ class Account {
     }
 
     const size_t max_events_;
+    const bool keeps_timeline_;
     FlatMap<Share> shares_;
+    SiteId last_site_ = 0;
+    Share* last_share_ = nullptr;
 };
 
 }  // namespace tensorscope

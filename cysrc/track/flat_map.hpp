@@ -1,6 +1,8 @@
 // A hash table from non-zero integers to small values: linear probing, no tombstones.
 #pragma once
 
+#include <Python.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -23,7 +25,7 @@ class FlatMap {
         return entry.key ? &entry.value : nullptr;
     }
 
-    // The only call that resizes, in either direction, so that erasing can never fail.
+    // The only call that resizes, in either direction, so that taking can never fail.
     Value& operator[](uint64_t key) {
         size_t position = position_of(key);
         if (!entries_[position].key) {
@@ -37,9 +39,11 @@ class FlatMap {
         return entries_[position].value;
     }
 
-    void erase(uint64_t key) noexcept {
+    // Removes the entry, and returns its value; or a zeroed value if there is none.
+    Value take(uint64_t key) noexcept {
         size_t hole = position_of(key);
-        if (!entries_[hole].key) return;
+        if (!entries_[hole].key) return {};
+        const Value value = entries_[hole].value;
         // Pull back each later entry of the run that the hole would cut off from its home.
         for (size_t i = (hole + 1) & mask_; entries_[i].key; i = (i + 1) & mask_) {
             const size_t home = hash_bits(entries_[i].key, bits_);
@@ -50,6 +54,7 @@ class FlatMap {
         }
         entries_[hole].key = 0;
         --size_;
+        return value;
     }
 
     template <typename Visit>
@@ -72,7 +77,7 @@ class FlatMap {
         return i;
     }
 
-    void rehash() {
+    Py_NO_INLINE void rehash() {
         int bits = kFewestBits;
         while ((size_t{1} << bits) < 3 * size_) ++bits;
         const auto old = std::exchange(entries_, std::vector<Entry>(size_t{1} << bits));

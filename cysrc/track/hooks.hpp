@@ -31,7 +31,7 @@ static void* (*next_numpy_realloc)(void*, void*, size_t);
 static void* numpy_realloc(void* context, void* old, size_t nbytes) {
     const uint64_t serial = Ledger::instance.serial_of(old);
     void* data = next_numpy_realloc(context, old, nbytes);
-    if (data && serial) Ledger::instance.record_free(old, serial);
+    if (data && serial) Ledger::instance.record_past_free(old, serial);
     return allocated(data, nbytes, kNumPy);
 }
 

@@ -52,7 +52,7 @@ class Ledger {
         const Guard guard(lock_);
         if (!data || !wants(nbytes)) return;
         // Its last user moved away by `realloc`, and has yet to say so.
-        if (may_hold(data)) erase(blocks_.find(address_of(data)));
+        if (may_hold(data)) erase(address_of(data));
         try {
             insert({address_of(data), nbytes, ++last_serial_, sites_.current(), library});
         } catch (const std::bad_alloc&) {
@@ -61,11 +61,16 @@ class Ledger {
     }
 
     // Call before the memory is given back, or another thread may have its address already.
-    // Where that is impossible, pass the block's serial number.
-    Py_NO_INLINE void record_free(const void* data, uint64_t serial = 0) noexcept {
+    Py_NO_INLINE void record_free(const void* data) noexcept {
+        const Guard guard(lock_);
+        erase(address_of(data));
+    }
+
+    // For where that is impossible: the serial number tells the block from its successor.
+    void record_past_free(const void* data, uint64_t serial) noexcept {
         const Guard guard(lock_);
         const Block* block = blocks_.find(address_of(data));
-        if (block && (!serial || block->serial == serial)) erase(block);
+        if (block && block->serial == serial) erase(block->address);
     }
 
     // Zero if the block is not in the table.
@@ -95,7 +100,7 @@ class Ledger {
         account->timeline.set_paused(paused);
     }
 
-    // A consistent copy, up to date.
+    // A consistent copy, up to date, for reading only.
     Account* copy_of(Account* account) {
         const Guard guard(lock_);
         account->timeline.advance(now());
@@ -124,7 +129,7 @@ class Ledger {
     void forget_blocks(Library library) {
         for (const Block& block : blocks()) {
             if (block.library == library) {
-                record_free(reinterpret_cast<void*>(block.address), block.serial);
+                record_past_free(reinterpret_cast<void*>(block.address), block.serial);
             }
         }
     }
@@ -169,22 +174,17 @@ class Ledger {
     static uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
     static size_t bucket_of(uintptr_t address) { return hash_bits(address, kOccupancyBits); }
 
-    // A precise time would be a good part of the cost of a small block, and invisible in a plot.
-    static Nanoseconds time_for(const Block& block) { return now(block.nbytes < 65536); }
-
-    void insert(const Block& block) {
+    Py_ALWAYS_INLINE inline void insert(const Block& block) {
         blocks_[block.address] = block;
         occupy(block.address, +1);
-        const Nanoseconds time = time_for(block);
-        for (Account* account : accounts_) account->add(block, time);
+        for (Account* account : accounts_) account->add(block);
     }
 
-    void erase(const Block* block) noexcept {
-        if (!block) return;
-        const Nanoseconds time = time_for(*block);
-        for (Account* account : accounts_) account->remove(*block, time);
-        occupy(block->address, -1);
-        blocks_.erase(block->address);
+    Py_ALWAYS_INLINE inline void erase(uintptr_t address) noexcept {
+        const Block block = blocks_.take(address);
+        if (!block.address) return;
+        occupy(address, -1);
+        for (Account* account : accounts_) account->remove(block);
     }
 
     void occupy(uintptr_t address, int change) noexcept {

@@ -1,5 +1,5 @@
 # distutils: language = c++
-# distutils: extra_compile_args = -std=c++14
+# distutils: extra_compile_args = -std=c++14 -fvisibility=hidden
 """Python's side of the ledger of live blocks. Importing it hooks nothing.
 
 Everything is copied out under the ledger's lock, and only then turned into Python objects.
@@ -58,7 +58,7 @@ cdef extern from "ledger.hpp" namespace "tensorscope":
         vector[uint64_t] peaks() except +
 
     cdef cppclass Figures "tensorscope::Account":
-        Figures(uint64_t min_bytes, size_t max_events) except +
+        Figures(uint64_t min_bytes, size_t max_events, bint keeps_timeline) except +
         vector[pair[uint64_t, uint64_t]] shares_at_peak() except +
         Totals totals
         Timeline timeline
@@ -141,9 +141,9 @@ cdef class Account:
 
     cdef unique_ptr[Figures] figures
 
-    def __cinit__(self, uint64_t min_bytes, size_t max_events=0):
+    def __cinit__(self, uint64_t min_bytes, *, size_t max_events=0, bint timeline=False):
         ledger.prepare_for_forks()
-        self.figures.reset(new Figures(min_bytes, max_events))
+        self.figures.reset(new Figures(min_bytes, max_events, timeline))
         ledger.open(self.figures.get())
 
     def __dealloc__(self):

@@ -18,8 +18,8 @@ class SiteTable {
   public:
     SiteId current() {
         const uint64_t epoch = epoch_.load(std::memory_order_relaxed);
-        const auto is_library = [&](PyCodeObject* code) { return classify(code, epoch); };
-        const Position at = reads_frames_ ? find_user_position(is_library) : Position{};
+        const auto cached = [&](PyCodeObject* code) { return classify(code, epoch); };
+        const Position at = reads_frames_ ? find_user_position(cached) : Position{};
 
         const uint64_t key = bits_of(at.code) + 3 * bits_of(at.innermost) + at.instruction;
         KnownPosition& known = positions_[hash_bits(key, kCacheBits)];
@@ -64,13 +64,15 @@ class SiteTable {
 
     bool classify(PyCodeObject* code, uint64_t epoch) {
         KnownCode& known = codes_[hash_bits(bits_of(code), kCacheBits)];
-        if (known.epoch != epoch || known.code != code) {
-            known = {epoch, code, markers_.is_library(code)};
-        }
+        if (known.epoch != epoch || known.code != code) known = {epoch, code, is_library(code)};
         return known.is_library;
     }
 
-    SiteId intern(const Position& at) {
+    // The slow paths stay out of line, so that the fast one keeps its values in registers.
+
+    Py_NO_INLINE bool is_library(PyCodeObject* code) const { return markers_.is_library(code); }
+
+    Py_NO_INLINE SiteId intern(Position at) {
         SiteId& site = lines_[line_at(at)];
         if (!site) site = ++last_site_;
         return site;

@@ -1,6 +1,7 @@
 // Live bytes over time, in a fixed amount of memory, with no peak lost.
 #pragma once
 
+#include <Python.h>
 #include <time.h>
 
 #include <algorithm>
@@ -29,13 +30,19 @@ inline Nanoseconds now(bool rough = false) {
 // out, neighbours merge and the width doubles.
 class Timeline {
   public:
-    void record(Nanoseconds time, uint64_t level) noexcept {
-        advance(time);
+    void record(uint64_t level) noexcept {
+        // Reading the clock would be much of a small block's cost. So a small step gets a rough
+        // time, and steps too small to see get that of the last.
+        const uint64_t step = std::max(level, timed_level_) - std::min(level, timed_level_);
+        if (step >= kVisibleStep && !paused_) {
+            advance(now(/*rough=*/step < kLargeStep));
+            timed_level_ = level;
+        }
         level_ = level;
         peaks_[current_] = std::max(peaks_[current_], level);
     }
 
-    void advance(Nanoseconds time) noexcept {
+    Py_NO_INLINE void advance(Nanoseconds time) noexcept {
         if (paused_ || time - origin_ <= elapsed_) return;
         elapsed_ = time - origin_;
         while ((elapsed_ >> width_bits_) >= kSpans) merge_neighbours();
@@ -56,6 +63,7 @@ class Timeline {
 
   private:
     static constexpr int kSpans = 2048;
+    static constexpr uint64_t kVisibleStep = 1024, kLargeStep = 65536;
 
     void merge_neighbours() noexcept {
         for (int i = 0; i <= current_; i += 2) {
@@ -71,6 +79,7 @@ class Timeline {
     int width_bits_ = 10;
     int current_ = 0;
     uint64_t level_ = 0;
+    uint64_t timed_level_ = 0;  // when the clock was last read
     std::array<uint64_t, kSpans> peaks_ = {};
 };
 

@@ -45,6 +45,9 @@ inline Frame* first_complete(Frame* frame) {
     return frame;
 }
 
+// From 3.12 on, each entry from C into the interpreter leaves a frame that belongs to neither.
+inline bool runs_code(Frame* frame) { return frame->owner <= FRAME_OWNED_BY_FRAME_OBJECT; }
+
 inline Frame* current() {
     PyThreadState* thread = PyGILState_GetThisThreadState();
     if (!thread) return nullptr;
@@ -83,12 +86,12 @@ struct Position {
 };
 
 template <typename IsLibrary>
-Position find_user_position(IsLibrary is_library) {
+Py_ALWAYS_INLINE inline Position find_user_position(IsLibrary is_library) {
     using namespace frames;
     Frame* const top = first_complete(current());
     if (!top) return {};
-    for (Frame* frame = top; frame; frame = first_complete(frame->previous)) {
-        if (!is_library(code_of(frame))) {
+    for (Frame* frame = top; frame; frame = frame->previous) {
+        if (runs_code(frame) && !is_library(code_of(frame)) && !_PyFrame_IsIncomplete(frame)) {
             return {code_of(frame), _PyInterpreterFrame_LASTI(frame), true, code_of(top)};
         }
     }

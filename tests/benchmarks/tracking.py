@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorscope.api.tracking import track
+from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, TRACKER, Recording
 
 
 def numpy_add(nbytes):
@@ -102,19 +102,21 @@ def with_memray():
 
 
 @contextlib.contextmanager
-def with_tracking(**options):
-    from tensorscope.capture.tracking import TRACKER
-
-    with track(**options):
+def with_tracking(min_bytes):
+    """As under `%track`, which keeps a cell's figures as well as the run's."""
+    recording = Recording(min_bytes)
+    recording.begin_cell(1)
+    try:
         yield
-    # A buffer that outlives the block, such as a gradient, would keep the hooks in for the baseline.
-    TRACKER.release()
+    finally:
+        recording.stop()
+        TRACKER.release()
 
 
 OURS = {
     "off": contextlib.nullcontext,
-    "default": with_tracking,
-    "everything": lambda: with_tracking(min_bytes=0),
+    "default": lambda: with_tracking(DEFAULT_MIN_BYTES),
+    "everything": lambda: with_tracking(0),
 }
 PEERS = {"tracemalloc": with_tracemalloc}
 if importlib.util.find_spec("memray"):

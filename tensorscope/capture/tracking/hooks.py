@@ -96,7 +96,7 @@ def _hook(allocator: HookedAllocator) -> ExitStack:
 
 
 def _probe(allocator: HookedAllocator) -> None:
-    account = recorder.Account(_PROBE_BYTES, _PROBE_EVENTS)
+    account = recorder.Account(_PROBE_BYTES, max_events=_PROBE_EVENTS)
     try:
         allocator.allocate(_PROBE_BYTES)
     finally:

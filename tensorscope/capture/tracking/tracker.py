@@ -83,7 +83,7 @@ class Tracker:
                 self._hooks.install(ready)
                 if cuda:
                     self._cuda.install(ready)
-                account = recorder.Account(min_bytes, max_events)
+                account = recorder.Account(min_bytes, max_events=max_events, timeline=True)
                 self._runs[account] = _Request(min_bytes, cuda)
                 return account
             finally:
