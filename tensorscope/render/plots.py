@@ -34,6 +34,13 @@ def plot_timeline(usage: Usage, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def show_figures() -> None:
+    """Show pyplot's figures now: a notebook would wait for the cell's end, a terminal for ever."""
+    from matplotlib import pyplot
+
+    pyplot.show()
+
+
 def _new_axes() -> Axes:
     try:
         from matplotlib import pyplot

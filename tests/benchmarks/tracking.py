@@ -163,8 +163,10 @@ def time_cells(pairs):
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
+    from tensorscope.frontends.ipython.tracking import load
+
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    shell.run_line_magic("load_ext", "tensorscope")
+    load(shell)
     shell.run_cell("import numpy as np")
 
     def cell_time(state):

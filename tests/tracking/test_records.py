@@ -112,3 +112,22 @@ def test_a_build_without_cuda_says_so():
     with track(cuda=True) as run:
         pass
     assert "CUDA buffers are not tracked: this build of torch has no CUDA" in run.notes
+
+
+def test_a_sharded_jax_array_is_one_block_per_shard(run_script):
+    pytest.importorskip("jax")
+    output = run_script("""
+        import jax, numpy as np
+        from tensorscope.api.tracking import track
+        from tensorscope.capture.tracking import live_blocks
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "i")
+        x = jax.device_put(np.ones(100_000, "f4"), jax.NamedSharding(mesh, jax.P("i")))
+        with track():
+            y = x + 1
+            del x
+            first = set(live_blocks())
+            assert set(live_blocks()) == first
+        print([(block.nbytes, block.site.line) for block in first])
+    """)
+    assert output.strip() == "[(200000, 8), (200000, 8)]"

@@ -1,4 +1,4 @@
-"""Which cell a file name stands for, and which cell is running."""
+"""The file names that IPython gives to cells, by which allocations are traced back to them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ from typing import Any
 
 from tensorscope.adapters.allocators.protocol import loaded
 
+# What `%time` and `%%time` compile their statements as.
+TIMED_FILES = ("<timed exec>", "<timed eval>")
+
 
 def cell_of(file: str) -> int | None:
+    """The latest cell to have run under this name. Cells with the same source share one."""
     shell = _shell()
     return None if shell is None else shell.compile._filename_map.get(file)
 
@@ -15,6 +19,17 @@ def cell_of(file: str) -> int | None:
 def running_cell() -> int | None:
     shell = _shell()
     return None if shell is None else shell.displayhook.prompt_count
+
+
+def file_of(source: str) -> str:
+    """The name that a cell which is about to run within another will get."""
+    shell = _shell()
+    name = shell.compile.get_code_name(source, shell.transform_cell(source), shell.execution_count)
+    return str(name)
+
+
+def has_run(source: str) -> bool:
+    return source.rstrip("\n") in _shell().history_manager.input_hist_raw
 
 
 def _shell() -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +10,19 @@ from typing import Any
 from tensorscope.adapters.allocators.protocol import Frame, Record, loaded
 
 LIBRARY = "jax"
+
+
+class _Identity:
+    """Equal for the same array, and to no successor at its address. Keeps nothing alive."""
+
+    def __init__(self, array: object) -> None:
+        self._id, self._array = id(array), weakref.ref(array)
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._array() is other._array() is not None
 
 
 def records(min_bytes: int) -> Iterator[Record]:
@@ -24,7 +38,7 @@ def records(min_bytes: int) -> Iterator[Record]:
                         _device_of(shard),
                         shard.unsafe_buffer_pointer(),
                         nbytes,
-                        hash(traceback),
+                        _Identity(array),
                         partial(_stack, traceback),
                     )
 

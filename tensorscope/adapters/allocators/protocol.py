@@ -34,7 +34,7 @@ class Record(NamedTuple):
     device: str
     address: int
     nbytes: int
-    stack_key: Hashable  # equal for equal stacks
+    identity: Hashable  # tells it from an earlier block of the same address and size
     read_stack: Callable[[], Sequence[Frame]]  # innermost frame first
 
 

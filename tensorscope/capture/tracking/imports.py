@@ -21,19 +21,22 @@ class ImportWatcher:
     def __init__(self, packages: Collection[str], on_import: Callable[[str], None]) -> None:
         self._packages = packages
         self._on_import = on_import
+        self._searching = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        finders = sys.meta_path
-        if name not in self._packages or self not in finders:
+        if name not in self._packages or self._searching:
             return None
-        for finder in finders[finders.index(self) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _ReportingLoader(spec, self._on_import)  # type: ignore[assignment]
-                return spec
-        return None
+        self._searching = True  # The search comes by here again. The import lock is held.
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._searching = False
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _ReportingLoader(spec, self._on_import)  # type: ignore[assignment]
+        return spec
 
     # Both rebind the list: an import that is iterating over it must not skip a finder.
 

@@ -13,7 +13,7 @@ from tensorscope.model.events import TrackedBlock
 
 
 class RecordedBlocks:
-    """A block is taken for the same one while its address, size and stack are the same."""
+    """Gives each block a site and a serial number when it is first read, and keeps them."""
 
     def __init__(self, sites: SiteBook) -> None:
         self.failures: list[str] = []
@@ -34,7 +34,7 @@ class RecordedBlocks:
         for allocator in RECORDED:
             try:
                 for record in allocator.records(min(sizes)):
-                    key = record.device, record.address, record.nbytes, record.stack_key
+                    key = record.device, record.address, record.nbytes, record.identity
                     if key in self._known:
                         alive[key] = self._known[key]
                     elif min_bytes is not None and record.nbytes >= min_bytes:

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorscope._native.track import recorder
 from tensorscope.adapters.allocators import ipython
@@ -42,6 +43,13 @@ def _library_markers() -> tuple[str, ...]:
     return (*{folder + os.sep for folder in folders}, *_GENERATED, *strings)
 
 
+class Place(NamedTuple):
+    """Where the body of a cell magic stands."""
+
+    cell: int
+    lines_above: int | None  # None for code that the cell ran but does not contain
+
+
 class SiteBook:
     """The Site for each of the recorder's site numbers.
 
@@ -54,7 +62,7 @@ class SiteBook:
         self._sites: dict[int, Site] = {}
         self._sweep_at = _FEWEST_WORTH_SWEEPING
         self._running: int | None = None
-        self._bodies: dict[str, tuple[int, int]] = {}  # file: (cell, lines above the body)
+        self._bodies: dict[str, Place] = {}  # by file
 
     def __getitem__(self, number: int) -> Site:
         if number not in self._sites:
@@ -73,8 +81,8 @@ class SiteBook:
         self.collect()
         self._running = cell
 
-    def set_body(self, file: str, place: tuple[int, int] | None) -> None:
-        """Say that `file` is the body of a cell magic, at (cell, lines above), or no longer is."""
+    def set_body(self, file: str, place: Place | None) -> None:
+        """Say that `file` is the body of a cell magic, or no longer is."""
         self.collect()
         if place:
             self._bodies[file] = place
@@ -102,4 +110,6 @@ class SiteBook:
         if not is_users and (running := self._running or ipython.running_cell()):
             return Site(cell=running, function=name)
         cell, lines_above = self._bodies.get(file) or (ipython.cell_of(file), 0)
-        return Site(file or None, cell, line + lines_above if line > 0 else None, name)
+        if line <= 0 or lines_above is None:
+            return Site(file or None, cell, None, name)
+        return Site(file, cell, lines_above + line, name)
