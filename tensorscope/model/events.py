@@ -61,6 +61,7 @@ class Usage:
     freed_bytes: int
     kept_bytes: int
     peak_bytes: int
+    peak_cell: int | None
     peak_lines: tuple[PeakLine, ...]
     cells: tuple[CellUsage, ...]
     timeline: tuple[tuple[float, int], ...]  # (seconds, the most bytes alive until the next point)

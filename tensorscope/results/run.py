@@ -54,6 +54,11 @@ class Run(Result):
         return self._recording.usage().peak_bytes
 
     @property
+    def peak_cell(self) -> int | None:
+        """Under `%track`, the cell that was running at the peak."""
+        return self._recording.usage().peak_cell
+
+    @property
     def peak_lines(self) -> tuple[PeakLine, ...]:
         """The lines whose buffers made the peak, largest first; ten at most."""
         return self._recording.usage().peak_lines
@@ -88,6 +93,7 @@ class Run(Result):
             return [paragraph(f"Nothing was allocated in {scope}.")]
         headline = paragraph(
             strong(f"Peak {format_bytes(usage.peak_bytes)}"),
+            "" if usage.peak_cell is None else f" during In[{usage.peak_cell}]",
             f": {format_bytes(usage.allocated_bytes)} allocated,"
             f" {format_bytes(usage.freed_bytes)} freed,"
             f" {format_bytes(usage.kept_bytes)} kept, in {scope}",

@@ -150,7 +150,8 @@ def test_the_table_of_cells(kernel):
     second = kernel.run("del kept\nother = np.empty(2 * 10**6, 'u1')\n1 / 0", may_fail=True).cell
     reply = kernel.run("%track")
     assert [" ".join(line.split()) for line in reply.text.splitlines()] == [
-        "Peak 4 MB: 6 MB allocated, 4 MB freed, 2 MB kept, in buffers of 64 KiB and more",
+        f"Peak 4 MB during In[{first}]: 6 MB allocated, 4 MB freed, 2 MB kept,"
+        " in buffers of 64 KiB and more",
         "",
         "cell allocated freed kept peak total after peak from",
         f"In[{first}] 4 MB 3 MB 1 MB 4 MB 1 MB line 2 (3 MB), line 1 (1 MB)",

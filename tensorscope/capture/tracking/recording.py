@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+import heapq
+from collections import Counter, defaultdict, deque
+from dataclasses import replace
 from typing import NamedTuple
 
 from tensorscope._native.track import recorder
@@ -34,6 +36,7 @@ class Recording:
         self._cell: _OpenCell | None = None
         self._cells: deque[CellUsage] = deque(maxlen=MAX_CELLS)
         self._cells_counted = 0
+        self._peak_cells: dict[int, int] = {}  # the last cell to raise the peak, by that peak
         self._state: recorder.Account | Usage = TRACKER.open(
             min_bytes, cuda=cuda, max_events=max_events
         )
@@ -71,7 +74,7 @@ class Recording:
             if cell := self._cell:
                 self._cell = None
                 cell.account.close()
-                if usage := _cell_usage(cell, account.read()):
+                if usage := self._measure(cell, account.read()):
                     self._cells.append(usage)
                     self._cells_counted += 1
             TRACKER.sites.set_running(None)
@@ -91,18 +94,24 @@ class Recording:
                 return account
             run = account.read()
             totals = run.totals
-            running = _cell_usage(self._cell, run) if self._cell else None
+            running = self._measure(self._cell, run) if self._cell else None
             return Usage(
                 min_bytes=self.min_bytes,
                 allocated_bytes=totals["allocated"],
                 freed_bytes=totals["freed"],
                 kept_bytes=_live_bytes(run),
                 peak_bytes=totals["peak"],
+                peak_cell=self._peak_cells.get(totals["peak"]),
                 peak_lines=_peak_lines(run),
                 cells=(*self._cells, running) if running else tuple(self._cells),
                 timeline=_timeline(run),
                 notes=self._notes(lost=totals["lost"]),
             )
+
+    def _measure(self, cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
+        if run.totals["peak"] > cell.run_before.totals["peak"]:
+            self._peak_cells = {run.totals["peak"]: cell.number}
+        return _cell_usage(cell, run)
 
     def _notes(self, lost: int) -> tuple[str, ...]:
         notes = list(TRACKER.notes())
@@ -137,10 +146,13 @@ def _live_bytes(reading: recorder.Reading) -> int:
 
 
 def _peak_lines(reading: recorder.Reading) -> tuple[PeakLine, ...]:
-    shares: Counter[Site] = Counter()
+    """A line that allocated through several functions is named with the one that took most."""
+    lines: defaultdict[Site, Counter[Site]] = defaultdict(Counter)
     for number, nbytes in sorted(reading.shares_at_peak()):
-        shares[TRACKER.sites[number]] += nbytes
-    return tuple(PeakLine(site, nbytes) for site, nbytes in shares.most_common(MAX_PEAK_LINES))
+        site = TRACKER.sites[number]
+        lines[replace(site, function=None)][site] += nbytes
+    largest = heapq.nlargest(MAX_PEAK_LINES, lines.values(), key=Counter.total)
+    return tuple(PeakLine(sites.most_common(1)[0][0], sites.total()) for sites in largest)
 
 
 def _timeline(reading: recorder.Reading) -> tuple[tuple[float, int], ...]:

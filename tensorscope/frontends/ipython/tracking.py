@@ -133,6 +133,8 @@ class TrackMagics(Magics):
             Run(self._recording).plot()
             show_figures()
         elif not options.output:
+            if not self._recording.is_open:
+                print("Tracking is off. This is its last run.")
             display(Run(self._recording))
         return Run(self._recording) if options.output and self._recording else None
 
