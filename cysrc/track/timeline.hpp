@@ -63,7 +63,7 @@ class Timeline {
 
   private:
     static constexpr int kSpans = 2048;
-    static constexpr uint64_t kVisibleStep = 1024, kLargeStep = 65536;
+    static constexpr uint64_t kVisibleStep = 1024, kLargeStep = 1 << 20;
 
     void merge_neighbours() noexcept {
         for (int i = 0; i <= current_; i += 2) {

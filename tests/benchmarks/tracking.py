@@ -186,7 +186,7 @@ def run_marked():
     """Runs under callgrind, which writes out its count whenever `getppid` is called."""
     steps = [(make_step(), count // 5) for make_step, count in WORKLOADS.values()]
     for step, count in steps:
-        repeat(step, 2)
+        repeat(step, 20)  # until the interpreter has specialised the code
         for tool in (contextlib.nullcontext, *OURS.values()):
             with tool():
                 repeat(step, 2)

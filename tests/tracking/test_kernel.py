@@ -143,6 +143,12 @@ def test_a_body_that_is_run_again_without_its_magic_is_a_cell_of_its_own(kernel)
     assert kernel.value("places([y, x])") == [f"In[{first}] line 2", f"In[{second}] line 1"]
 
 
+def test_a_nested_cell_that_never_reports_its_end_does_not_confuse_later_ones(kernel):
+    kernel.run("await get_ipython().run_cell_async('pass', transformed_cell='pass');")
+    cell = kernel.run("pass\nx = np.ones(10_000)").cell
+    assert kernel.value("places([x])") == [f"In[{cell}] line 2"]
+
+
 def test_the_table_of_cells(kernel):
     first = kernel.run("kept = np.empty(10**6, 'u1')\nnp.ones(3 * 10**6, 'u1');").cell
     kernel.run("")

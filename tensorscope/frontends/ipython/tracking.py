@@ -47,10 +47,14 @@ class CellHooks:
     def remove(self) -> None:
         self._shell.events.unregister("pre_run_cell", self._before)
         self._shell.events.unregister("post_run_cell", self._after)
-        self._set_timed_body(None)
+        for file in (*self._nested_files.values(), *ipython.TIMED_FILES):
+            TRACKER.sites.set_body(file, None)
 
     def _before(self, info: ExecutionInfo) -> None:
         source = info.raw_cell or ""
+        # A cell with a number of its own is within no other, even if their ends went unreported.
+        while info.store_history and self._sources:
+            self._after(None)
         self._sources.append(source)
         if len(self._sources) > 1:
             file = self._nested_files[source] = ipython.file_of(source)
@@ -69,7 +73,7 @@ class CellHooks:
 
     def _after(self, result: ExecutionResult | None) -> None:
         # An empty cell ends without having begun.
-        if not self._sources or (result and not (result.info.raw_cell or "").strip()):
+        if not self._sources or (result and result.info and not result.info.raw_cell.strip()):
             return
         if _TIMED_CELL.match(self._sources.pop()):
             self._set_timed_body(None)
