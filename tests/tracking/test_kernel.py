@@ -127,6 +127,8 @@ def test_async_cells_and_threads(kernel):
         ("%%time\n\npass\nx = np.ones(10_000)", 4),
         ("%%time\ndef f():\n    return np.ones(10_000)\nx = f()", 4),
         ("pass\n%time x = np.ones(10_000)", 2),
+        ("%%prun -q\npass\nx = np.ones(10_000)", 1),
+        ("%%timeit -n1 -r1\npass\nglobals()['x'] = np.ones(10_000)", 1),
         ("%%capture\npass\nx = np.ones(10_000)", 3),
         ("%%capture\n%%time\nx = np.ones(10_000)", 3),
     ],
