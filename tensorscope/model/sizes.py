@@ -22,16 +22,16 @@ def parse_size(size: object) -> int:
     if isinstance(size, SupportsIndex) and not isinstance(size, bool):
         size = operator.index(size)
     if not isinstance(size, str | int | float):
-        raise UsageError(f"a size is a number or a string, not {type(size).__name__}")
+        raise UsageError(f"A size is a number or a string, not {type(size).__name__}.")
     match = _SIZE.fullmatch(str(size).strip())
     if not match:
-        raise UsageError(f"{size!r} is not a size; write it like 65536, 64KiB, 1 MB or 1e6")
+        raise UsageError(f"{size!r} is not a size. Write it like 65536, 64KiB, 1 MB or 1e6.")
 
     nbytes = Fraction(match["number"])
     if prefix := match["prefix"]:
         nbytes *= (1024 if match["binary"] else 1000) ** (1 + "kmgt".index(prefix.lower()))
     elif nbytes.denominator != 1:
-        raise UsageError(f"{size!r} is not a whole number of bytes")
+        raise UsageError(f"{size!r} is not a whole number of bytes.")
     if nbytes > _LARGEST:
-        raise UsageError(f"{size!r} is larger than any buffer can be")
+        raise UsageError(f"{size!r} is larger than any buffer can be.")
     return round(nbytes)

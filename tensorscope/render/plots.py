@@ -45,7 +45,7 @@ def _new_axes() -> Axes:
     try:
         from matplotlib import pyplot
     except ImportError:
-        raise UnsupportedError("plotting needs matplotlib: pip install matplotlib") from None
+        raise UnsupportedError("Plotting needs matplotlib, which is not installed.") from None
     return pyplot.figure(figsize=(9, 3.6), layout="constrained").add_subplot()
 
 

@@ -118,7 +118,7 @@ def _cell_table(cells: tuple[CellUsage, ...]) -> list[Block]:
     columns = [Column("cell"), *figures, Column("total after", numeric=True), Column("peak from")]
     blocks: list[Block] = [Table(columns, [_cell_row(cell) for cell in cells[-_CELLS_SHOWN:]])]
     if (hidden := len(cells) - _CELLS_SHOWN) > 0:
-        more = f"and {plural(hidden, 'earlier cell')}: `run = %track -o` has them in run.cells"
+        more = f"  and {plural(hidden, 'earlier cell')}, in the .cells of %track -o"
         blocks.append(paragraph(muted(more)))
     return [*blocks, Break()]
 

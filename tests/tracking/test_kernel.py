@@ -248,7 +248,7 @@ def test_only_track_on_hooks_and_off_and_unload_restore_everything():
 
 
 def test_configuration_starts_tracking():
-    with started_kernel("--TrackMagics.autostart=True", "--TrackMagics.min_bytes=1 kB") as kernel:
+    with started_kernel("--TrackMagic.autostart=True", "--TrackMagic.min_bytes=1 kB") as kernel:
         kernel.run(LOAD)
         kernel.run(PRELUDE)
         cell = kernel.run("x = np.ones(200)").cell

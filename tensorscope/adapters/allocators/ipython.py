@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from tensorscope.adapters.allocators.protocol import loaded
+from tensorscope.adapters.ipython import active_shell
 
 # What `%time` and `%%time` compile their statements as.
 TIMED_FILES = ("<timed exec>", "<timed eval>")
@@ -12,26 +10,21 @@ TIMED_FILES = ("<timed exec>", "<timed eval>")
 
 def cell_of(file: str) -> int | None:
     """The latest cell to have run under this name. Cells with the same source share one."""
-    shell = _shell()
+    shell = active_shell()
     return None if shell is None else shell.compile._filename_map.get(file)
 
 
 def running_cell() -> int | None:
-    shell = _shell()
+    shell = active_shell()
     return None if shell is None else shell.displayhook.prompt_count
 
 
 def file_of(source: str) -> str:
     """The name that a cell which is about to run within another will get."""
-    shell = _shell()
+    shell = active_shell()
     name = shell.compile.get_code_name(source, shell.transform_cell(source), shell.execution_count)
     return str(name)
 
 
 def has_run(source: str) -> bool:
-    return source.rstrip("\n") in _shell().history_manager.input_hist_raw
-
-
-def _shell() -> Any:
-    get_ipython = loaded("IPython.core.getipython", "get_ipython")
-    return get_ipython and get_ipython()
+    return source.rstrip("\n") in active_shell().history_manager.input_hist_raw

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tensorscope._native.track.slots import Slot
+from tensorscope.adapters.stored import imported, stored_attributes
 
 
 class HookedAllocator(Protocol):
@@ -47,5 +47,4 @@ class RecordedAllocator(Protocol):
 
 def loaded(module: str, name: str) -> Any:
     """A module's global, or None. Neither an import nor a lazy module's `__getattr__` is run."""
-    found = sys.modules.get(module)
-    return None if found is None else object.__getattribute__(found, "__dict__").get(name)
+    return stored_attributes(imported(module)).get(name)

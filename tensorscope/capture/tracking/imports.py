@@ -8,11 +8,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from tensorscope.adapters.allocators.protocol import loaded
+
 
 def is_being_imported(package: str) -> bool:
-    module = sys.modules.get(package)
-    spec = None if module is None else object.__getattribute__(module, "__dict__").get("__spec__")
-    return getattr(spec, "_initializing", False)
+    return getattr(loaded(package, "__spec__"), "_initializing", False)
 
 
 class ImportWatcher:

@@ -1,25 +1,25 @@
-"""The `%track` magic, its configuration, and the hooks that tell it where cells begin and end."""
+"""%track, its configuration, and the hooks that tell it where cells begin and end."""
 
 from __future__ import annotations
 
+import argparse
 import re
-from argparse import Namespace
+import sys
+from typing import Any
 
-from IPython.core.error import UsageError as MagicUsageError
-from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
-from IPython.core.magic import Magics, line_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
-from IPython.display import display
 from traitlets import Bool, Float, Int, Unicode, Union
+from traitlets.config import Configurable
 
 from tensorscope.adapters.allocators import ipython
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, TRACKER, Recording
 from tensorscope.capture.tracking.sites import Place
-from tensorscope.errors import Error, UsageError
+from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.command import Command, register, unregister
 from tensorscope.model.sizes import parse_size
 from tensorscope.render.plots import show_figures
 from tensorscope.results.run import Run, describe_threshold
 
+_ACTIONS = ("on", "off", "plot")
 _TIMED_CELL = re.compile(r"\s*%%time\b.*\n")
 
 
@@ -30,7 +30,7 @@ class CellHooks:
     cell. Either way, its lines are counted as lines of the cell that the user sees.
     """
 
-    def __init__(self, shell: InteractiveShell, recording: Recording, *, in_cell: bool) -> None:
+    def __init__(self, shell: Any, recording: Recording, *, in_cell: bool) -> None:
         self._shell = shell
         self._recording = recording
         self._sources: list[str] = []  # of the running cells, outermost first
@@ -50,8 +50,8 @@ class CellHooks:
         for file in (*self._nested_files.values(), *ipython.TIMED_FILES):
             TRACKER.sites.set_body(file, None)
 
-    def _before(self, info: ExecutionInfo) -> None:
-        source = info.raw_cell or ""
+    def _before(self, info: Any) -> None:
+        source = info.raw_cell
         # A cell with a number of its own is within no other, even if their ends went unreported.
         while info.store_history and self._sources:
             self._after(None)
@@ -71,9 +71,9 @@ class CellHooks:
             # A `%time` within it would use the same file name for other lines.
             self._set_timed_body(None if "%time" in body else self._place_of(body))
 
-    def _after(self, result: ExecutionResult | None) -> None:
+    def _after(self, result: Any) -> None:
         # An empty cell ends without having begun.
-        if not self._sources or (result and result.info and not result.info.raw_cell.strip()):
+        if not self._sources or (result and not result.info.raw_cell.strip()):
             return
         if _TIMED_CELL.match(self._sources.pop()):
             self._set_timed_body(None)
@@ -93,8 +93,9 @@ class CellHooks:
             TRACKER.sites.set_body(file, place)
 
 
-@magics_class
-class TrackMagics(Magics):
+class TrackMagic(Configurable):
+    """One shell's tracking: its settings, and its latest run."""
+
     autostart = Bool(False, help="Start tracking when the extension loads.").tag(config=True)
     min_bytes = Union(
         [Int(), Float(), Unicode()],
@@ -102,55 +103,18 @@ class TrackMagics(Magics):
         help="The smallest buffer to record, unless `%track on` says otherwise: 65536, '1 MB'.",
     ).tag(config=True)
 
-    _recording: Recording | None = None
+    recording: Recording | None = None
     _hooks: CellHooks | None = None
-
-    @magic_arguments()
-    @argument("action", nargs="?", choices=("on", "off", "plot"), help="default: show the table")
-    @argument("--min-bytes", nargs="+", metavar="SIZE", help="the smallest buffer to record")
-    @argument("--cuda", action="store_true", help="give CUDA tensors their lines too")
-    @argument("-o", dest="output", action="store_true", help="return the result")
-    @line_magic
-    def track(self, line: str) -> Run | None:
-        """Record the cell and line behind each buffer, and show what each cell allocated."""
-        try:
-            return self._track(parse_argstring(self.track, line))
-        except (Error, MagicUsageError) as error:
-            print(error)
-            return None
-
-    def _track(self, options: Namespace) -> Run | None:
-        if options.action == "on":
-            size = " ".join(options.min_bytes).strip("'\"") if options.min_bytes else self.min_bytes
-            recording = self.start(parse_size(size), cuda=options.cuda, in_cell=True)
-            print(f"Tracking {describe_threshold(recording.min_bytes)}.")
-            for note in recording.usage().notes:
-                print(f"note: {note}")
-        elif options.min_bytes or options.cuda:
-            raise UsageError("--min-bytes and --cuda go with `%track on`")
-        elif options.action == "off":
-            self.stop()
-            print("Tracking is off.")
-        elif self._recording is None:
-            raise UsageError("nothing has been tracked yet: start with `%track on`")
-        elif options.action == "plot":
-            Run(self._recording).plot()
-            show_figures()
-        elif not options.output:
-            if not self._recording.is_open:
-                print("Tracking is off. This is its last run.")
-            display(Run(self._recording))
-        return Run(self._recording) if options.output and self._recording else None
 
     def start(self, min_bytes: int, *, cuda: bool, in_cell: bool) -> Recording:
         """Other settings begin a new table. Live buffers keep their sites."""
-        old = self._recording
+        old = self.recording
         if old and old.is_open and (old.min_bytes, old.cuda) == (min_bytes, cuda):
             return old
         self._end_run()
-        self._recording = Recording(min_bytes, cuda=cuda)
-        self._hooks = CellHooks(self.shell, self._recording, in_cell=in_cell)
-        return self._recording
+        self.recording = Recording(min_bytes, cuda=cuda)
+        self._hooks = CellHooks(self.parent, self.recording, in_cell=in_cell)
+        return self.recording
 
     def stop(self) -> None:
         self._end_run()
@@ -160,24 +124,75 @@ class TrackMagics(Magics):
         if self._hooks:
             self._hooks.remove()
             self._hooks = None
-        if self._recording:
-            self._recording.stop()
+        if self.recording:
+            self.recording.stop()
 
 
-def load(shell: InteractiveShell) -> None:
-    """Add `%track`. Nothing is hooked unless the configuration asks for it."""
-    magics = TrackMagics(shell)
-    shell.register_magics(magics)
-    if magics.autostart:
+def _magic_of(shell: Any) -> TrackMagic:
+    return next(item for item in shell.configurables if isinstance(item, TrackMagic))
+
+
+def _track(shell: Any, options: argparse.Namespace) -> Run | None:
+    """Record the cell and line behind each buffer, and show what each cell allocated.
+
+    Examples:
+      %track on                    start; %mem and %why then show lines
+      %track on --min-bytes 1 MB   record only larger buffers
+      %track                       show the table of cells
+      %track plot                  draw memory over time
+      %track off                   stop, and restore the allocators
+    """
+    magic = _magic_of(shell)
+    if options.action == "on":
+        min_bytes = parse_size(" ".join(options.min_bytes or ()) or magic.min_bytes)
+        notes = magic.start(min_bytes, cuda=options.cuda, in_cell=True).usage().notes
+        print(f"Tracking {describe_threshold(min_bytes)}.", *notes, sep="\nnote: ")
+    elif options.min_bytes or options.cuda:
+        raise UsageError("--min-bytes and --cuda go with `%track on`.")
+    elif options.action == "off":
+        magic.stop()
+        print("Tracking is off.")
+    elif magic.recording is None:
+        raise UsageError("Nothing has been tracked yet. Start with `%track on`.")
+    elif options.action == "plot":
+        Run(magic.recording).plot()
+        show_figures()
+    elif not magic.recording.is_open:
+        print("Tracking is off. This was its last run.")
+    wants_result = options.returns or options.action is None
+    return Run(magic.recording) if wants_result and magic.recording else None
+
+
+def _track_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=_ACTIONS)
+    parser.add_argument(
+        "--min-bytes",
+        nargs="+",  # `1 MB` needs no quotes
+        metavar="SIZE",
+        help="the smallest buffer to record (default: 64KiB)",
+    )
+    parser.add_argument("--cuda", action="store_true", help="give CUDA tensors their lines too")
+
+
+_COMMAND = Command("track", _track, add_options=_track_options, words=_ACTIONS)
+
+
+def load(shell: Any) -> None:
+    """Add %track. Nothing is hooked unless the configuration asks for it."""
+    unload(shell)
+    magic = TrackMagic(parent=shell)
+    shell.configurables.append(magic)  # where %config finds it
+    register(shell, _COMMAND)
+    if magic.autostart:
         try:
-            magics.start(parse_size(magics.min_bytes), cuda=False, in_cell=False)
+            magic.start(parse_size(magic.min_bytes), cuda=False, in_cell=False)
         except UsageError as error:
-            print(f"TrackMagics.min_bytes: {error}")
+            print(f"TrackMagic.min_bytes: {error}", file=sys.stderr)
 
 
-def unload(shell: InteractiveShell) -> None:
-    """Stop tracking, restore the allocators and remove `%track`."""
-    if magics := shell.magics_manager.registry.pop(TrackMagics.__name__, None):
-        magics.stop()
-        shell.configurables.remove(magics)
-        shell.magics_manager.magics["line"].pop("track", None)
+def unload(shell: Any) -> None:
+    """Stop tracking, restore the allocators and remove %track."""
+    for magic in [item for item in shell.configurables if isinstance(item, TrackMagic)]:
+        magic.stop()
+        shell.configurables.remove(magic)
+        unregister(shell, _COMMAND)
