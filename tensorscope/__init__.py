@@ -7,9 +7,11 @@ from typing import Any
 
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
+from tensorscope.api.tracking import track
 from tensorscope.errors import Error
 from tensorscope.model.findings import Finding, Holder, Path, Site
 from tensorscope.results.growth import Diff, Freed, Leaks
+from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.why import Refs, Why
 
@@ -23,6 +25,7 @@ __all__ = [
     "Leaks",
     "Path",
     "Refs",
+    "Run",
     "Site",
     "Snapshot",
     "Variable",
@@ -31,6 +34,7 @@ __all__ = [
     "leaks",
     "refs",
     "snapshot",
+    "track",
     "why",
 ]
 

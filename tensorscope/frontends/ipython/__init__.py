@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorscope.frontends.ipython import tracking
 from tensorscope.frontends.ipython.command import register, unregister
 from tensorscope.frontends.ipython.memory import COMMANDS
 
@@ -11,8 +12,10 @@ from tensorscope.frontends.ipython.memory import COMMANDS
 def load(shell: Any) -> None:
     for command in COMMANDS:
         register(shell, command)
+    tracking.load(shell)
 
 
 def unload(shell: Any) -> None:
     for command in COMMANDS:
         unregister(shell, command)
+    tracking.unload(shell)
