@@ -3,7 +3,7 @@
 VENV ?= .venv
 SYSTEM_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
-PYTEST_FLAGS ?= -n auto --maxprocesses 4
+PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
 NATIVE_SOURCES := $(shell find cysrc -type f -not -path '*/__pycache__/*')
 
 .PHONY: help demo lab test test-core test-slow lint bench clean
@@ -30,7 +30,7 @@ lint: setup-test setup-lint ## Check style, types and the direction of imports
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
-	$(VENV)/bin/cython-lint cysrc
+	PATH="$(VENV)/bin:$$PATH" cython-lint cysrc
 	$(VENV)/bin/lint-imports
 
 bench: setup-test setup-bench ## Measure snapshots beside gc.collect() and other heap tools

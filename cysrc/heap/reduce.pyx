@@ -100,7 +100,12 @@ cdef class Reduction:
         self.copy_buffers()
         self.holdings = self.heap = self.dominators = None
         self.retained.clear()
-        self.renumbered.clear()
+
+    def renumbered_node(self, size_t node):
+        """What a node of the heap is called in the reduced graph, or None if it was left out."""
+        if node < self.renumbered.size and self.renumbered[node]:
+            return self.renumbered[node] - 1
+        return None
 
     cdef Node find_watched(self) noexcept:
         # It is discovered before any other object.

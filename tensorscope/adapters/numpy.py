@@ -14,22 +14,21 @@ from tensorscope.adapters.stored import getter, imported, stored_attributes, typ
 from tensorscope.model.graph import HIDDEN, Kind, Role
 
 
-def array_reader() -> Arrays:
-    """Raises TypeError if NumPy's arrays are not laid out as the native reader expects."""
+def array_reader() -> tuple[Arrays, list[str]]:
+    """The native reader, and a note if NumPy's arrays are not laid out as it expects."""
     ndarray = stored_attributes(imported("numpy")).get("ndarray")
-    if ndarray is not None:
-        _probe(ndarray)
-    return Arrays(ndarray)
+    if ndarray is None or _has_known_layout(ndarray):
+        return Arrays(ndarray), []
+    return Arrays(None), ["This NumPy's arrays could not be read, so their buffers are missing."]
 
 
 @functools.cache
-def _probe(ndarray: Any) -> None:
+def _has_known_layout(ndarray: Any) -> bool:
     owner = ndarray((2, 3))
     view = owner[1]
     fields = Arrays(ndarray).fields
     address = view.__array_interface__["data"][0]
-    if fields(view) != (address, 1, id(owner), id(view.dtype), False) or not fields(owner)[-1]:
-        raise TypeError("unknown layout of ndarray")
+    return fields(view) == (address, 1, id(owner), id(view.dtype), False) and fields(owner)[-1]
 
 
 def describe_layout(dtype: str, shape: Sequence[int]) -> str:

@@ -46,7 +46,7 @@ class PyarrowAdapter(Adapter):
 
     @cached_property
     def _layout(self) -> tuple[int, int]:
-        """The word of a wrapper that points to its C++ buffer, and the vtable of a pool's buffer."""
+        """The word of a wrapper that points to its C++ buffer, and a pool buffer's vtable."""
         sample = self._lib.allocate_buffer(64)
         widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
         word = find_route(self.scene.memory, id(sample), sample.address, widths)[0]

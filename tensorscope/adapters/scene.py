@@ -32,6 +32,7 @@ class Claim(NamedTuple):
     library: str
     exact: bool  # whether this is the whole allocation
     settled: bool  # whether the node is already linked to the memory's owner
+    leak: bool  # whether native code must hold the memory if nothing else claims it
 
 
 class Scene:
@@ -107,12 +108,13 @@ class Scene:
         *,
         exact: bool,
         owner: int | None = None,
+        leak: bool = False,
     ) -> None:
         """Record that a node uses this memory, and keeps `owner` alive for it if that is known."""
         if owner is not None:
             self.heap.link(node, owner, "", HIDDEN | INFERRED | VIEW)
         if address and nbytes:
-            claim = Claim(node, device, address, nbytes, library, exact, owner is not None)
+            claim = Claim(node, device, address, nbytes, library, exact, owner is not None, leak)
             self.claims.append(claim)
 
     def find_owner(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 from tensorscope._native.graph import weights
@@ -67,7 +67,7 @@ class Ledger:
     def named(self, holders: Iterable[int]) -> tuple[Holder, ...]:
         return tuple(dict.fromkeys(self.heap.holders[node] for node in holders))
 
-    def holders_of(self, nodes: Iterable[int]) -> list[int]:
+    def holders_of(self, nodes: Collection[int]) -> list[int]:
         return self._ownership.holders_of(nodes)
 
     def freed_by(self, holders: Iterable[int]) -> int:

@@ -39,9 +39,10 @@ def overview(trails: Trails, suspects: Sequence[Suspect], limit: int) -> tuple[l
             why, fix = suspect.summary, fix if fix and "\n" not in fix else suspect.advice
         else:
             why, fix = _explain(trails, holder, held), ""
-        rows.append(
-            Row(ledger.heap.holders[holder], held, frees, ledger.is_exact(holder), why, fix)
-        )
+        largest = ledger.reach(holder).among(ledger.buffers)[:1] if ledger.heap.sites else ()
+        site = ledger.site_of(largest[0]) if largest else None
+        named = ledger.heap.holders[holder]
+        rows.append(Row(named, held, frees, ledger.is_exact(holder), why, fix, site))
     return rows, len(holders) - len(rows)
 
 

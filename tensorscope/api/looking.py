@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope._native.heap.table import IMMORTAL_COUNT
@@ -17,7 +18,7 @@ from tensorscope.capture.scope import caller_scope, checked_namespace, evaluate
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
 from tensorscope.results.snapshot import Snapshot
-from tensorscope.results.why import Refs, Why, explain
+from tensorscope.results.why import Focus, Refs, Why, explain
 
 
 def snapshot(namespace: dict[str, Any] | None = None) -> Snapshot:
@@ -38,12 +39,13 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
     with CollectorPause():
         box = [target]
         del target
-        heap, watched, label, is_variable = _capture_target(box, namespace)
-        trails = Trails(Ledger(heap))
-        variable = trails.ledger.nodes_of(Holder("variable", label)) if is_variable else []
-        return explain(
-            trails, find_suspects(trails), label, watched.node, next(iter(variable), None)
+        found = _capture_target(box, namespace)
+        trails = Trails(Ledger(found.heap))
+        variable = (
+            next(iter(trails.ledger.nodes_of(found.variable)), None) if found.variable else None
         )
+        answer = explain(trails, find_suspects(trails), found.label, found.watched.node, variable)
+        return replace(answer, _expression=found.expression)
 
 
 def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
@@ -54,8 +56,9 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
     with CollectorPause():
         box = [target]
         del target
-        heap, watched, label, _ = _capture_target(box, namespace)
-        referrers, omitted = referrers_of(Ledger(heap), watched.node)
+        heap, watched, label, expression, _ = _capture_target(box, namespace)
+        trails = Trails(Ledger(heap))
+        referrers, omitted = referrers_of(trails.ledger, watched.node)
         notes = [f"{omitted:,} more referrers are not listed."] if omitted else []
         if watched.refcount >= IMMORTAL_COUNT:
             notes.append("This object is immortal: its count does not follow its references.")
@@ -67,24 +70,28 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
             referrers=tuple(referrers),
             native_counts=MappingProxyType(watched.native_counts),
             notes=(*notes, *heap.notes),
+            _focus=Focus(trails, watched.node, [watched.node]),
+            _expression=expression,
         )
 
 
-def _capture_target(
-    box: list[object], namespace: dict[str, Any] | None
-) -> tuple[HeapGraph, Watched, str, bool]:
-    """Also returns what to call the target, and whether that is one of the variables.
+class _Target(NamedTuple):
+    heap: HeapGraph
+    watched: Watched
+    label: str
+    expression: str | None
+    variable: Holder | None  # if the expression may be the name of one
 
-    The target travels in a box, so that none of our frames adds to its reference count.
-    """
+
+def _capture_target(box: list[object], namespace: dict[str, Any] | None) -> _Target:
+    """The target travels in a box, so that none of our frames adds to its reference count."""
     scope = caller_scope(namespace)
-    is_variable = False
+    label, expression, variable = f"this {type_name(type(box[0]))}", None, None
     if type(box[0]) is str:
-        label = box.pop().strip()  # type: ignore[attr-defined]
-        box.append(evaluate(label, scope))
-        is_variable = label not in scope.locals and scope.globals is scope.namespace
-    else:
-        label = f"this {type_name(type(box[0]))}"
+        label = expression = str(box.pop()).strip()
+        box.append(evaluate(expression, scope))
+        if expression not in scope.locals and scope.globals is scope.namespace:
+            variable = Holder("variable", expression)
     namespace = scope.namespace
     del scope  # it has a copy of the caller's locals
-    return *capture_watching(namespace, box), label, is_variable
+    return _Target(*capture_watching(namespace, box), label, expression, variable)

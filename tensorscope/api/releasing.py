@@ -51,7 +51,7 @@ def free(*kinds: str, dry_run: bool = False) -> Freed:
 def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:
     """Find what a function leaves behind on every call.
 
-    The function really runs, twice to warm up and then `repeat` times, with a collection after each.
+    The function really runs: twice to warm up, then `repeat` times. A collection follows each.
     """
     if not callable(function):
         raise UsageError("leaks needs a function that takes no arguments.")

@@ -103,9 +103,12 @@ def _resolve(scene: Scene, overlap: _Overlap, mapped: bool) -> None:
         origin = heap.origin(widest.device, widest.library, exact, mapped)
         heap.own(buffer, origin, overlap.start, nbytes)
 
+    if overlap.owner is None and all(claim.leak for claim in overlap.claims):
+        heap.add_unexplained(overlap.claims[0].node, 1)
+
     starting_at = {address: node for node, address, _ in overlap.lenders}
     for claim in overlap.claims:
-        lender = None if claim.settled else _lender_for(claim, overlap, starting_at)
+        lender = None if claim.settled or claim.leak else _lender_for(claim, overlap, starting_at)
         if lender is not None:
             heap.explain(lender)
             heap.link(claim.node, lender, "", _BY_ADDRESS)

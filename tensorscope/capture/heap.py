@@ -10,14 +10,14 @@ from tensorscope._native.heap.extensions import link_hidden_fields
 from tensorscope._native.heap.holders import Holdings
 from tensorscope._native.heap.interpreter import CollectorPause, Interpreter
 from tensorscope._native.heap.memory import Memory
-from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.heap.reduce import Reduction
 from tensorscope._native.heap.table import Heap
 from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.numpy import array_reader
 from tensorscope.adapters.scene import Scene
-from tensorscope.capture import claims, process, roots
+from tensorscope.capture import claims, process, roots, tracking
 from tensorscope.capture.libraries import Libraries
+from tensorscope.capture.sites import TrackedBlocks
 from tensorscope.errors import OutOfMemoryError
 from tensorscope.model.findings import CYCLE, NATIVE, Holder
 from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
@@ -53,7 +53,7 @@ def _guarded(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, W
             if box:
                 heap.watch(box.pop())
             process.require_room_for_walk()
-            return _capture(heap, namespace)
+            return _Capture(heap, namespace).run()
     except BaseException as error:
         # The shell stores the traceback, whose frames may refer to the user's objects.
         traceback.clear_frames(error.__traceback__)
@@ -64,101 +64,105 @@ def _guarded(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, W
         raise
 
 
-def _capture(heap: Heap, namespace: dict[str, Any]) -> tuple[HeapGraph, Watched | None]:
-    resident, allocator_free = process.resident_bytes(), process.allocator_free_bytes()
-    try:
-        arrays, problem = array_reader(), None
-    except TypeError:
-        arrays, problem = Arrays(None), "This NumPy's arrays could not be read, and are missing."
-    scene = Scene(heap, Memory(heap, arrays), namespace)
-    try:
-        if problem:
-            scene.note(problem)
-        libraries = Libraries(scene)
-        native_counts = libraries.native_counts(heap.watched)
-        refcount = _read_process(scene, libraries, arrays)
-        # The watched object is the first node.
-        unexplained = heap.unexplained_count(0)
-        holders, reduction = _reduce(scene, libraries, arrays)
-        totals = ProcessTotals(resident, allocator_free, libraries.device_totals())
-        graph = _to_model(reduction, holders, scene, libraries, totals)
-    finally:
-        scene.adapters.clear()  # they refer back to the scene
-    if reduction.watched is None:
-        return graph, None
-    return graph, Watched(reduction.watched, refcount, unexplained, native_counts)
+class _Capture:
+    """The steps of a capture, in order."""
 
+    def __init__(self, heap: Heap, namespace: dict[str, Any]) -> None:
+        self._resident = process.resident_bytes()
+        self._allocator_free = process.allocator_free_bytes()
+        self._heap = heap
+        self._arrays, notes = array_reader()
+        self._scene = Scene(heap, Memory(heap, self._arrays), namespace)
+        for note in notes:
+            self._scene.note(note)
 
-def _read_process(scene: Scene, libraries: Libraries, arrays: Arrays) -> int:
-    """Fill the heap's table. Returns the watched object's reference count."""
-    walk = Walk(scene.heap, arrays, libraries.subject_types)
-    interpreter = Interpreter(walk)
-    if not interpreter.complete:
-        scene.note(
-            "This Python differs from the one that tensorscope was built for, so unreachable "
-            "frozen objects are missing and exit callbacks show as native. Reinstall to fix that."
+    def run(self) -> tuple[HeapGraph, Watched | None]:
+        try:
+            libraries, blocks = Libraries(self._scene), TrackedBlocks(self._scene)
+            native_counts = libraries.native_counts(self._heap.watched)
+            refcount = self._read_process(libraries, blocks)
+            unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
+            holders, reduction = self._reduce(libraries)
+            graph = self._to_model(reduction, holders, libraries, blocks)
+        finally:
+            self._scene.adapters.clear()  # they refer back to the scene
+        if reduction.watched is None:
+            return graph, None
+        return graph, Watched(reduction.watched, refcount, unexplained, native_counts)
+
+    def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> int:
+        """Fill the heap's table. Returns the watched object's reference count."""
+        scene = self._scene
+        walk = Walk(self._heap, self._arrays, libraries.subject_types)
+        interpreter = Interpreter(walk)
+        if not interpreter.complete:
+            scene.note(
+                "This Python is laid out unlike the one that tensorscope was built for, so frozen "
+                "garbage is missing and exit callbacks show as native. Reinstalling fixes that."
+            )
+        roots.add_modules(scene)
+        libraries.read_all(walk)
+        roots.add_variables(scene)
+        roots.add_threads(scene, interpreter)
+        claims.add_loans(scene, walk.loans)
+        blocks.claim_unowned()
+        claims.resolve_claims(scene)
+        blocks.match()
+        walk.catch_up()
+        link_hidden_fields(walk)
+        return interpreter.watched_refcount
+
+    def _reduce(self, libraries: Libraries) -> tuple[list[Holder], Reduction]:
+        known = self._scene.holders
+        holders = sorted(known, key=lambda holder: _HOLDER_ORDER.index(holder.kind))
+
+        def nodes(*kinds: str) -> list[int]:
+            return [known[holder] for holder in holders if holder.kind in kinds]
+
+        holdings = Holdings(
+            self._heap, nodes("variable", "out"), nodes("module"), nodes("traceback", "thread")
         )
-    roots.add_modules(scene)
-    libraries.read_all(walk)
-    roots.add_variables(scene)
-    roots.add_threads(scene, interpreter)
-    claims.add_loans(scene, walk.loans)
-    claims.resolve_claims(scene)
-    walk.catch_up()
-    link_hidden_fields(walk)
-    return interpreter.watched_refcount
+        found = [holdings.native, holdings.permanent_cycles, holdings.collectable_cycles]
+        reduction = Reduction(
+            holdings,
+            self._arrays,
+            nodes(*_HOLDER_ORDER) + found,
+            libraries.describe,
+            libraries.described_types,
+            libraries.getters,
+        )
+        return [*holders, NATIVE, CYCLE, CYCLE], reduction
 
-
-def _reduce(scene: Scene, libraries: Libraries, arrays: Arrays) -> tuple[list[Holder], Reduction]:
-    holders = sorted(scene.holders, key=lambda holder: _HOLDER_ORDER.index(holder.kind))
-
-    def nodes(*kinds: str) -> list[int]:
-        return [scene.holders[holder] for holder in holders if holder.kind in kinds]
-
-    holdings = Holdings(
-        scene.heap, nodes("variable", "out"), nodes("module"), nodes("traceback", "thread")
-    )
-    found = [holdings.native, holdings.permanent_cycles, holdings.collectable_cycles]
-    reduction = Reduction(
-        holdings,
-        arrays,
-        nodes(*_HOLDER_ORDER) + found,
-        libraries.describe,
-        libraries.described_types,
-        libraries.getters,
-    )
-    return [*holders, NATIVE, CYCLE, CYCLE], reduction
-
-
-def _to_model(
-    reduction: Reduction,
-    holders: list[Holder],
-    scene: Scene,
-    libraries: Libraries,
-    totals: ProcessTotals,
-) -> HeapGraph:
-    return HeapGraph(
-        graph=reduction.graph,
-        holders=tuple(holders),
-        first_object_bytes=tuple(reduction.first_object_bytes),
-        node_kinds=reduction.node_kinds,
-        node_object_bytes=reduction.node_object_bytes,
-        node_refcounts=reduction.node_refcounts,
-        node_ids=reduction.node_ids,
-        kinds=tuple(map(_as_kind, reduction.kinds)),
-        edge_steps=reduction.edge_steps,
-        edge_positions=reduction.edge_positions,
-        steps=tuple(reduction.steps),
-        attribute_tables=libraries.attribute_tables,
-        buffer_nodes=reduction.buffer_nodes,
-        buffer_sizes=reduction.buffer_sizes,
-        buffer_origins=reduction.buffer_origins,
-        origins=tuple(Origin(*origin) for origin in reduction.origins),
-        sites={},
-        process=totals,
-        has_magics=scene.has_magics,
-        notes=tuple(scene.notes),
-    )
+    def _to_model(
+        self,
+        reduction: Reduction,
+        holders: list[Holder],
+        libraries: Libraries,
+        blocks: TrackedBlocks,
+    ) -> HeapGraph:
+        return HeapGraph(
+            graph=reduction.graph,
+            holders=tuple(holders),
+            first_object_bytes=tuple(reduction.first_object_bytes),
+            node_kinds=reduction.node_kinds,
+            node_object_bytes=reduction.node_object_bytes,
+            node_refcounts=reduction.node_refcounts,
+            node_ids=reduction.node_ids,
+            kinds=tuple(map(_as_kind, reduction.kinds)),
+            edge_steps=reduction.edge_steps,
+            edge_positions=reduction.edge_positions,
+            steps=tuple(reduction.steps),
+            attribute_tables=libraries.attribute_tables,
+            buffer_nodes=reduction.buffer_nodes,
+            buffer_sizes=reduction.buffer_sizes,
+            buffer_origins=reduction.buffer_origins,
+            origins=tuple(Origin(*origin) for origin in reduction.origins),
+            sites=blocks.sites(reduction),
+            process=ProcessTotals(self._resident, self._allocator_free, libraries.device_totals()),
+            has_magics=self._scene.has_magics,
+            notes=tuple(self._scene.notes),
+            is_tracking=tracking.threshold() is not None,
+        )
 
 
 def _as_kind(description: Kind | str | None) -> Kind:

@@ -27,14 +27,20 @@ NATIVE = Holder("native", "native")
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """A place in the user's code. `cell` is an execution count."""
+    """A place in the user's code. `cell` is an execution count.
+
+    With `first_seen`, the allocation went unrecorded, and a snapshot in that cell already had it.
+    """
 
     file: str | None = None
     cell: int | None = None
     line: int | None = None
     function: str | None = None
+    first_seen: bool = False
 
     def __str__(self) -> str:
+        if self.first_seen:
+            return f"In[{self.cell}] or earlier (first seen)"
         place = f"In[{self.cell}]" if self.cell is not None else self.file or "an unknown place"
         return place if self.line is None else f"{place} line {self.line}"
 

@@ -84,6 +84,7 @@ class Row(NamedTuple):
     exact: bool
     why: str
     fix: str
+    site: Site | None  # of its largest buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +139,7 @@ class HeapGraph:
     process: ProcessTotals
     has_magics: bool
     notes: tuple[str, ...]
+    is_tracking: bool = False
 
     @property
     def garbage(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tensorscope.model.findings import Finding
-from tensorscope.render.document import Block, Break, Listing, Span, muted, name, paragraph
+from tensorscope.render.document import Block, Break, Listing, Span, Style, muted, name, paragraph
 
 
 def finding_blocks(findings: Iterable[Finding]) -> list[Block]:
@@ -18,9 +18,9 @@ def finding_blocks(findings: Iterable[Finding]) -> list[Block]:
     return blocks
 
 
-def prose(text: str) -> list[Span]:
+def prose(text: str, style: Style = "plain") -> list[Span]:
     """Text in which backticks enclose code."""
     parts = text.split("`")
     if len(parts) % 2 == 0:
-        return [Span(text)]
-    return [name(part) if index % 2 else Span(part) for index, part in enumerate(parts)]
+        return [Span(text, style)]
+    return [name(part) if index % 2 else Span(part, style) for index, part in enumerate(parts)]

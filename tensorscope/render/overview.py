@@ -9,7 +9,7 @@ from tensorscope.model.findings import Finding
 from tensorscope.model.graph import HeapGraph, Origin, Row
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import Block, Break, Column, Table, muted, paragraph, strong
-from tensorscope.render.findings import finding_blocks
+from tensorscope.render.findings import finding_blocks, prose
 
 _SHOWN_FINDINGS = 10
 _COLUMNS = (
@@ -18,6 +18,7 @@ _COLUMNS = (
     Column("holder", "strong"),
     Column("why"),
     Column("fix", "code"),
+    Column("allocated in", "muted"),
 )
 
 
@@ -37,6 +38,7 @@ def overview_blocks(
                 str(row.holder),
                 row.why,
                 row.fix,
+                str(row.site or ""),
             ]
             for row in rows
         ]
@@ -45,11 +47,18 @@ def overview_blocks(
         blocks.append(paragraph("No variable holds a buffer."))
     if omitted:
         blocks.append(paragraph(muted(f"  and {plural(omitted, 'smaller holder')}")))
+    if heap.has_magics and not heap.is_tracking and any(map(_lacks_site, rows)):
+        hint = "To see the line that allocated each buffer, run `%track on` before allocating."
+        blocks.append(paragraph(*prose(hint, "muted")))
     blocks += finding_blocks(findings[:_SHOWN_FINDINGS])
     if len(findings) > _SHOWN_FINDINGS:
         more = plural(len(findings) - _SHOWN_FINDINGS, "smaller finding")
         blocks.append(paragraph(muted(f"and {more}")))
     return blocks
+
+
+def _lacks_site(row: Row) -> bool:
+    return row.site is None and row.held >= 1_000_000
 
 
 def _totals(heap: HeapGraph, totals: Mapping[Origin, int]) -> list[Block]:

@@ -9,7 +9,7 @@ from tensorscope.analysis.diff import growth_between, live_bytes, steady_growth
 from tensorscope.analysis.trails import Trails
 from tensorscope.model.findings import Finding
 from tensorscope.model.units import format_bytes, plural
-from tensorscope.render.document import Block, Column, Table, muted, paragraph, strong
+from tensorscope.render.document import Block, Column, Span, Table, muted, paragraph, strong
 from tensorscope.render.findings import finding_blocks
 from tensorscope.results.base import Result
 
@@ -105,7 +105,7 @@ class Freed(Result):
 
     def _report(self) -> list[Block]:
         objects = f" and {format_bytes(self.object_bytes)} of Python objects"
-        size = [strong(format_bytes(self.freed_bytes)), " of buffers"]
+        size: list[str | Span] = [strong(format_bytes(self.freed_bytes)), " of buffers"]
         size += [objects] if self.object_bytes >= 1_000_000 else []
         if self.dry_run:
             columns = [Column("kind", "code"), Column("frees", numeric=True), Column("gives up")]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 from tensorscope.analysis import why as analysis
 from tensorscope.analysis.findings import Suspect
@@ -30,6 +31,14 @@ _SHOWN_HOLDERS = 20
 _SHOWN_REFERRERS = 30
 
 
+class Focus(NamedTuple):
+    """Where an answer lies in its snapshot, for a view to draw."""
+
+    trails: Trails
+    node: int
+    subject: Sequence[int]
+
+
 @dataclass(frozen=True, repr=False)
 class Why(Result):
     """Who keeps a buffer alive, or the buffers that an object holds."""
@@ -46,6 +55,8 @@ class Why(Result):
     notes: tuple[str, ...]
     _advice: tuple[str, ...]
     _memory: str  # what `held_bytes` counts
+    _focus: Focus = field(compare=False)
+    _expression: str | None = None  # what was evaluated, if anything
 
     def _report(self) -> list[Block]:
         blocks: list[Block] = [paragraph(*self._headline())]
@@ -78,17 +89,16 @@ class Why(Result):
         return ["Deleting ", target, " frees ", strong(freed), f" of {size}. {count}"]
 
     def _rows(self) -> list[list[str]]:
-        rows, described = [], set()
+        rows: list[list[str]] = []
         groups = [list(paths) for _, paths in groupby(self.paths, lambda path: path.holder)]
         for paths in groups[:_SHOWN_HOLDERS]:
             for index, path in enumerate(paths[:_SHOWN_PATHS]):
                 holder = "" if index else str(path.holder)
                 facts = [path.description, format_bytes(path.nbytes, exact=path.exact)]
                 facts.append(str(path.site or ""))
-                if not index and len(paths) == 1 and path.nbytes == self.held_bytes and described:
+                if rows and len(paths) == 1 and path.nbytes == self.held_bytes:
                     same = "object" if self._memory == "objects" else "buffer"
                     facts = [f"the same {same}{'s' if path.count > 1 else ''}", "", ""]
-                described.add(path.holder)
                 rows.append([holder, path.summary, *facts])
             if rest := paths[_SHOWN_PATHS:]:
                 nbytes = sum(path.nbytes for path in rest)
@@ -130,6 +140,7 @@ def explain(
         notes=ledger.heap.notes,
         _advice=tuple(advice),
         _memory=memory,
+        _focus=Focus(trails, node, subject.nodes),
     )
 
 
@@ -144,6 +155,8 @@ class Refs(Result):
     referrers: tuple[Path, ...]
     native_counts: Mapping[str, int]
     notes: tuple[str, ...]
+    _focus: Focus = field(compare=False)
+    _expression: str | None = None
 
     def _report(self) -> list[Block]:
         count = strong(plural(self.refcount, "reference"))

@@ -61,7 +61,7 @@ def orphaned_optimizers(inquiry: Inquiry) -> Iterator[Suspect]:
     orphans = ledger.surviving(edges).among(ledger.with_role(Role.PARAMETER), False)
     stale = ledger.leading_to(orphans).among(optimizers)
     behind = Reach(ledger.graph, stale, BORROWED).among(inquiry.freed_by_cutting(edges))
-    gates = stale + numbers(map(ledger.graph.source, ledger.edges_with_step(_GRAPH)))
+    gates = numbers([*stale, *map(ledger.graph.source, ledger.edges_with_step(_GRAPH))])
     for case in inquiry.cases(behind, gates):
         direct = all(map(_is_direct, case.trails))
         cuts = ledger.edges_from(case.holders)

@@ -1,0 +1,11 @@
+from collections.abc import Collection
+
+from typing_extensions import Buffer
+
+from tensorscope._native.graph.index import Graph
+from tensorscope._native.graph.numbers import Numbers
+
+class Dominators:
+    def __init__(self, graph: Graph, reverse: Graph, roots: Collection[int], skip: int) -> None: ...
+    def dominator_of(self, node: int) -> int | None: ...
+    def retained(self, weights: Buffer) -> Numbers: ...

@@ -1,0 +1,3 @@
+from tensorscope._native.heap.walk import Walk
+
+def link_hidden_fields(walk: Walk) -> None: ...

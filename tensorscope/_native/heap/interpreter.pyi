@@ -1,0 +1,17 @@
+from types import CodeType
+from typing import Any
+
+from tensorscope._native.heap.walk import Walk
+
+class CollectorPause:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class Interpreter:
+    threads: list[tuple[int, int, list[tuple[int, CodeType, int]]]]
+    exit_callbacks: int
+    complete: bool
+    watched_refcount: int
+    def __init__(self, walk: Walk, read_internals: bool = True) -> None: ...
+
+def calling_scopes() -> list[tuple[str, dict[str, Any], dict[str, Any]]]: ...
