@@ -8,30 +8,45 @@ from typing import Any
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
 from tensorscope.api.tracking import track
-from tensorscope.errors import Error
+from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import Finding, Holder, Path, Site
 from tensorscope.results.growth import Diff, Freed, Leaks
 from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.why import Refs, Why
+from tensorscope.tensor import (
+    Buffer,
+    RefCounted,
+    Tensor,
+    buffer_totals,
+    get_include,
+    record_history,
+)
 
 __all__ = [
     "Allocation",
+    "Buffer",
     "Diff",
     "Error",
     "Finding",
     "Freed",
     "Holder",
     "Leaks",
+    "OwnershipError",
     "Path",
+    "RefCounted",
     "Refs",
     "Run",
     "Site",
     "Snapshot",
+    "Tensor",
     "Variable",
     "Why",
+    "buffer_totals",
     "free",
+    "get_include",
     "leaks",
+    "record_history",
     "refs",
     "snapshot",
     "track",

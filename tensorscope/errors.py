@@ -13,7 +13,7 @@ class UsageError(Error, ValueError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """There is too little memory left to inspect the process."""
+    """There is too little memory left for an allocation, or to inspect the process."""
 
 
 class UnsupportedError(Error):

@@ -219,7 +219,7 @@ cdef class Shapes:
         return groups
 
     def varying_edges(self, const Node[::1] members not None):
-        """The edges on the path to the first member where other members' paths have another step."""
+        """The edges on the first member's path where other members take another step."""
         cdef Column[uint8_t] seen
         cdef dict first_edges = {}
         cdef set varying = set()

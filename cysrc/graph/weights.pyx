@@ -62,18 +62,20 @@ def scatter(size_t length, const Node[::1] nodes not None, const uint64_t[::1] v
     return export(column.contents())
 
 
-ctypedef fused Number:
-    uint32_t
-    uint64_t
-
-
-def gather(const Number[::1] column not None, const uint32_t[::1] indexes not None):
+def gather(column, const uint32_t[::1] indexes not None):
     """The values of a column at these indexes."""
-    cdef Column[Number] values
+    # A fused type would be shorter, but its dispatch imports NumPy.
+    cdef const uint32_t[::1] narrow = column if column.typecode == "I" else None
+    cdef const uint64_t[::1] wide = column if narrow is None else None
+    cdef Column[uint32_t] narrow_values
+    cdef Column[uint64_t] wide_values
     cdef Py_ssize_t index
     for index in range(indexes.shape[0]):
-        values.push(column[indexes[index]])
-    return export(values.contents())
+        if narrow is None:
+            wide_values.push(wide[indexes[index]])
+        else:
+            narrow_values.push(narrow[indexes[index]])
+    return export(wide_values.contents() if narrow is None else narrow_values.contents())
 
 
 def total(const uint64_t[::1] weights not None, const Node[::1] nodes not None):

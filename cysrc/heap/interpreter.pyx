@@ -100,6 +100,7 @@ cdef class Interpreter:
         self.seed()
         self.threads = self.read_threads()
         walk.catch_up()
+        self.heap.seal(self.heap.node(self.heap))  # it holds the watched object
         self.recognise_operands()
         self.recognise_temporaries()
 
@@ -165,7 +166,7 @@ cdef class Interpreter:
         return self.source, <object>info.code, info.line
 
     cdef int recognise_operands(self) except -1:
-        """Where a stack's depth is unknown, a slot counts if its object has a reference to spare."""
+        """Where a stack's depth is unknown, a slot counts if it explains a reference."""
         cdef size_t index
         cdef Node node
         for index in range(self.operands.size):

@@ -123,8 +123,10 @@ def trusted_words(uintptr_t address, size_t count):
     return [(<uintptr_t*>address)[index] for index in range(count)]
 
 
-def exported_span(exporter, type base not None):
+def exported_span(exporter, base):
     """The address and size of a contiguous buffer, without running a subclass's __buffer__."""
+    if not isinstance(base, type):
+        raise TypeError("base must be a class")
     cdef PyBufferProcs* slots = (<Type*><PyObject*>base).tp_as_buffer
     cdef Py_buffer export
     if not slots or not derives_from(Py_TYPE(<PyObject*>exporter), base):

@@ -82,7 +82,7 @@ cdef class Packages:
             self.pending.push(Scope(globals, globals_node, package, <PyObject*>name))
 
     def claim(self):
-        """Anchor each definition under its own name if it is there, or else where it was imported."""
+        """Anchor each definition under its own name, or else where it was imported."""
         cdef Import found
         while self.pending.size or self.aliases.size or self.imports.size:
             if self.pending.size:
@@ -169,7 +169,7 @@ cdef class Packages:
 
 
 cdef bint is_defined_as(PyObject* definition, PyObject* key, PyObject* module_name) except -1:
-    """Whether a class has this name in this module. Paths through functions are too rare to mind."""
+    """Whether a class has this name in this module. Few paths run through functions."""
     if not PyType_Check(definition) or not (<Type*>definition).tp_flags & Py_TPFLAGS_HEAPTYPE:
         return True
     cdef PyObject* home = PyDict_GetItem((<Type*>definition).tp_dict, "__module__")

@@ -141,21 +141,22 @@ cdef class Reduction:
     cdef int select(self, Graph reverse) except -1:
         cdef uint8_t* marks = self.holdings.marks.data
         cdef Column[Node] pending
+        cdef Node watched = self.watched_node
         cdef size_t index, edge
         for index in range(self.heap.buffers.size):
             pending.push(self.heap.buffers[index].node)
         for index in range(1, self.retained.size):
             if self.retained[index] >= HEAVY and not self.dominators.dominator[index]:
                 pending.push(self.dominators.order[index])
-        if self.watched_node != NONE:
-            pending.push(self.watched_node)
-            for edge in range(reverse.first[self.watched_node], reverse.first[self.watched_node + 1]):
+        if watched != NONE:
+            pending.push(watched)
+            for edge in range(reverse.first[watched], reverse.first[watched + 1]):
                 pending.push(reverse.targets[edge])
         reverse.spread(pending, marks, LEADS_TO_MEMORY, 0, CUT)
 
         # Nothing else may hold the watched object, if it is the value of an expression.
-        if self.watched_node != NONE and not marks[self.watched_node] & REACHED:
-            pending.push(self.watched_node)
+        if watched != NONE and not marks[watched] & REACHED:
+            pending.push(watched)
             self.holdings.graph.spread(pending, marks, FROM_WATCHED, REACHED, CUT)
         for index in range(self.holdings.marks.size):
             if marks[index] & LEADS_TO_MEMORY and marks[index] & (REACHED | FROM_WATCHED):

@@ -8,11 +8,11 @@ each reference that is found explains one. What remains is held by something inv
 No Python code runs here, so no other thread does either.
 """
 
-import array
 import collections
 import gc
 import types
 import weakref
+from array import array as stdlib_array
 
 from tensorscope._native.graph.numbers import Numbers
 
@@ -74,7 +74,7 @@ cdef tuple FAMILIES = (
     (bytes, BYTES),
     (bytearray, BYTEARRAY),
     (Numbers, SNAPSHOT_COLUMN),
-    (array.array, STDLIB_ARRAY),
+    (stdlib_array, STDLIB_ARRAY),
     (memoryview, MEMORYVIEW),
     (type(gc.get_referents(memoryview(b""))[0]), MANAGED_BUFFER),
 )
@@ -98,7 +98,7 @@ cdef tuple TRANSPARENT = (
     types.ModuleType,
     types.WrapperDescriptorType,
 )
-cdef Type* STDLIB_ARRAY_TYPE = <Type*><PyObject*>array.array
+cdef Type* STDLIB_ARRAY_TYPE = <Type*><PyObject*>stdlib_array
 
 
 class PythonClass:

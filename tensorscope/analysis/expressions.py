@@ -53,7 +53,7 @@ def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()
 
 def _join(heap: HeapGraph, first: Hop, second: Hop) -> str:
     """The one step that Python has for these two, if there is one."""
-    if first.text.startswith(".<cells>") and second.text == ".cell_contents":
+    if ".<cells>[" in first.text and second.text == ".cell_contents":
         return first.text.replace("<cells>", "f_locals", 1)
     if first.text.endswith(".f_locals") and second.text.startswith("["):
         return first.text + second.text

@@ -8,6 +8,7 @@ from tensorscope.analysis.expressions import hops_of, summarise
 from tensorscope.analysis.findings import Suspect
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.why import is_mostly_objects
 from tensorscope.model.graph import Role, Row
 from tensorscope.model.units import format_bytes, plural
 
@@ -92,16 +93,22 @@ def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, bool]:
 
 
 def _explain(trails: Trails, holder: int, held: int) -> str:
-    ledger, heap = trails.ledger, trails.ledger.heap
-    if ledger.held[holder] < held / 2:
-        path = _heaviest_path(ledger, holder)
-        objects = f"{format_bytes(held - ledger.held[holder])} of Python objects"
-        if not path:
-            return objects
-        hops = hops_of(heap, path)
-        place = f" at {summarise(hops)}" if len(hops) > 1 else ""
-        return f"{objects}: {hops[-1].target}{place}"
+    ledger = trails.ledger
+    object_bytes = held - ledger.held[holder]
+    objects = f"{format_bytes(object_bytes)} of Python objects"
+    if not is_mostly_objects(ledger.held[holder], object_bytes):
+        buffers = _explain_buffers(trails, holder)
+        return f"{buffers}, and {objects}" if object_bytes > held / 4 else buffers
+    path = _heaviest_path(ledger, holder)
+    if not path:
+        return objects
+    hops = hops_of(ledger.heap, path)
+    place = f" at {summarise(hops)}" if len(hops) > 1 else ""
+    return f"{objects}: {hops[-1].target}{place}"
 
+
+def _explain_buffers(trails: Trails, holder: int) -> str:
+    ledger, heap = trails.ledger, trails.ledger.heap
     if ledger.freed[holder] < ledger.held[holder] / 2:
         shared = ledger.reach(holder).among(ledger.buffers)[:100]
         others = [other for other in ledger.holders_of(shared) if other != holder]

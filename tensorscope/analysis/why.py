@@ -28,11 +28,16 @@ class Subject:
     is_buffers: bool
 
 
+def is_mostly_objects(buffer_bytes: int, object_bytes: int) -> bool:
+    """Whether the buffers are too small a part of something to explain its size."""
+    return buffer_bytes == 0 or object_bytes >= max(20 * buffer_bytes, 1_000_000)
+
+
 def subject_of(ledger: Ledger, node: int) -> Subject:
     reach = Reach(ledger.graph, [node], BORROWED)
     buffers, objects = reach.among(ledger.buffers), ledger.heap.node_object_bytes[node]
     nbytes = ledger.total(buffers)
-    if nbytes and (nbytes >= objects or objects < 1_000_000):
+    if not is_mostly_objects(nbytes, objects):
         return Subject(buffers, nbytes, True)
     if mappings := reach.among(ledger.mappings):
         return Subject(mappings, 0, True)

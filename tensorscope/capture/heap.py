@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
 
 # Shared Python objects are shown with the first holder, in this order, that reaches them.
 _HOLDER_ORDER = ("variable", "out", "traceback", "thread", "module")
+# One capture would take the references by which another pins its objects for leaks.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[Heap
 
 def _guarded(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, Watched | None]:
     try:
-        with CollectorPause(), Heap() as heap:
+        with _ONE_AT_A_TIME, CollectorPause(), Heap() as heap:
             if box:
                 heap.watch(box.pop())
             process.require_room_for_walk()

@@ -1,0 +1,32 @@
+import gc
+import textwrap
+
+import pytest
+from kernels import Kernel
+
+
+@pytest.fixture
+def run():
+    """Runs source in one namespace, as a notebook would, and returns that namespace."""
+    namespace = {"__name__": "notebook"}
+
+    def run(source=""):
+        exec(textwrap.dedent(source), namespace)
+        return namespace
+
+    gc.collect()
+    yield run
+    namespace.clear()
+
+
+@pytest.fixture(scope="module")
+def _module_kernel(tmp_path_factory):
+    with Kernel(tmp_path_factory.mktemp("kernel")) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def notebook(_module_kernel):
+    """A real kernel with the extension loaded, no variables, and nothing for %free to free."""
+    _module_kernel.run("%load_ext tensorscope\n%free all\n%reset -f\nimport numpy as np")
+    return _module_kernel

@@ -1,0 +1,37 @@
+"""Short ways to ask a snapshot about a test's namespace."""
+
+import tensorscope as ts
+
+MB = 1_000_000
+
+
+def only_buffer(namespace, nbytes):
+    """The snapshot, and its one buffer of this size."""
+    snapshot = ts.snapshot(namespace)
+    found = []
+    for buffer in snapshot.buffers:
+        if buffer.nbytes < nbytes:
+            break
+        if buffer.nbytes == nbytes:
+            found.append(buffer)
+    assert len(found) == 1, f"{len(found)} buffers of {nbytes:,} bytes in\n{snapshot}"
+    assert snapshot.notes == ()
+    return snapshot, found[0]
+
+
+def holders_of(namespace, nbytes):
+    return sorted(holder.name for holder in only_buffer(namespace, nbytes)[1].holders)
+
+
+def paths_to(namespace, nbytes):
+    snapshot, buffer = only_buffer(namespace, nbytes)
+    return sorted(path.expression for path in snapshot.why(buffer).paths)
+
+
+def own_findings(snapshot):
+    """Leaves out what pytest and other tests have left in modules."""
+    return [
+        finding
+        for finding in snapshot.findings
+        if any(holder.kind == "variable" for holder in finding.holders)
+    ]
