@@ -1,0 +1,1 @@
+"""The primitives' implementation, built from cysrc/tensor/. `tensorscope.tensor` is its face."""

@@ -1,0 +1,3 @@
+from tensorscope._native.tensor.records import BufferTotals
+
+def buffer_totals() -> BufferTotals: ...
