@@ -25,9 +25,6 @@ cdef class Buffer(RefCounted):
             raise UsageError("a Buffer can be initialised only once")
         fill(self, size, True)
 
-    def __dealloc__(self):
-        Buffer.free_native(self)  # In case a subclass was given a __del__ after its definition.
-
     def __repr__(self):
         origin = "own" if self.owns_memory else "foreign"
         memory = f"{self.nbytes:,} {origin} bytes" if self.count() else "freed"
@@ -68,7 +65,7 @@ cdef class Buffer(RefCounted):
         cdef Py_ssize_t available = self._as_bytes().nbytes
         if start < 0 or size < 0 or size > available - start:
             raise UsageError(f"{size} bytes at offset {start} are outside a Buffer of {available}")
-        cdef Buffer part = Buffer.__new__(Buffer)
+        cdef Buffer part = new_buffer()
         cdef Buffer root = self if self._root is None else self._root
         if self.count() == 0:
             self._refuse_incref()
@@ -98,6 +95,12 @@ cdef class Buffer(RefCounted):
         self._lease = None
 
 
+cdef inline Buffer new_buffer():
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    buffer._skips_finalize = True
+    return buffer
+
+
 cdef int fill(Buffer buffer, Py_ssize_t nbytes, bint zeroed) except -1:
     buffer._block = allocate_block(nbytes, zeroed)
     buffer.data = buffer._block.data
@@ -108,14 +111,14 @@ cdef int fill(Buffer buffer, Py_ssize_t nbytes, bint zeroed) except -1:
 
 cdef Buffer allocate_buffer(Py_ssize_t nbytes, bint zeroed):
     run_deferred()  # The main thread may be too busy to let go of what others have released.
-    cdef Buffer buffer = Buffer.__new__(Buffer)
+    cdef Buffer buffer = new_buffer()
     fill(buffer, nbytes, zeroed)
     return buffer
 
 
 cdef Buffer foreign_buffer(Lease lease):
     run_deferred()
-    cdef Buffer buffer = Buffer.__new__(Buffer)
+    cdef Buffer buffer = new_buffer()
     buffer._lease = lease
     buffer.data = lease.base
     buffer.nbytes = lease.span

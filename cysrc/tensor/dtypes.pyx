@@ -20,6 +20,7 @@ cdef bytes SWAPPED_MARKS = b">!" if sys.byteorder == "little" else b"<"
 
 cdef dict by_name = {}
 cdef dict by_key = {}
+cdef list by_letter = [None] * 256  # a short cut for the commonest formats
 
 
 @cython.final
@@ -85,6 +86,11 @@ cdef DType as_dtype(object description):
 
 cdef DType dtype_of_format(const char* format, Py_ssize_t itemsize):
     """The size comes from `itemsize`, since a letter's size depends on the platform."""
+    if format[0] != 0 and format[1] == 0:
+        usual = by_letter[<unsigned char>format[0]]
+        if usual is not None and (<DType>usual).itemsize == itemsize:
+            return usual
+
     cdef const char* letters = format
     cdef bint swapped = False
     if is_one_of(letters[0], "@=<>!^"):
@@ -141,6 +147,8 @@ cdef DType define(str name, int kind, Py_ssize_t itemsize, bytes format, bint sw
     if kind < LONG_DOUBLE and not swapped:
         dtype.dlpack = DLDataType(kind, itemsize * 8, 1)
     by_name[name] = by_key[key(kind, itemsize, swapped)] = dtype
+    if format is not None and len(format) == 1:
+        by_letter[format[0]] = dtype
     return dtype
 
 

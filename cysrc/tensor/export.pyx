@@ -21,7 +21,7 @@ from libc.stdint cimport uintptr_t
 
 from .count cimport ts_add
 from .dlpack cimport DL_CPU, DL_IS_COPIED, DL_MAJOR, DL_MINOR, DL_READ_ONLY, DLDevice, DLTensor
-from .gil cimport run_under_gil
+from .gil cimport defer, try_now
 
 from .errors import ExportError
 
@@ -193,7 +193,8 @@ cdef void take_back(Export export) noexcept nogil:
     end(export)
     export.last_task.action = drop_lent_reference
     export.last_task.subject = <void*>export
-    run_under_gil(&export.last_task)
+    if not try_now(&export.last_task):
+        defer(&export.last_task)
 
 
 cdef void drop_lent_reference(void* subject) noexcept:

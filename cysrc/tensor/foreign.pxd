@@ -11,8 +11,13 @@ cdef class Lease:
     cdef Layout layout
     cdef bint writable
 
-    # Exactly one of these keeps the memory.
-    cdef object view
+    # Through the buffer protocol. The reference in `view.obj` is moved to `owner`, where the
+    # collector can see it.
+    cdef Py_buffer view
+    cdef object owner
+    cdef bint exported  # `view` must be released
+
+    # Through DLPack.
     cdef DLManagedTensor* legacy
     cdef DLManagedTensorVersioned* versioned
 

@@ -1,7 +1,13 @@
 """Take other libraries' memory without a copy, through the buffer protocol or DLPack."""
 
 cimport cython
-from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
+from cpython.buffer cimport (
+    PyBUF_RECORDS_RO,
+    PyBuffer_IsContiguous,
+    PyBuffer_Release,
+    PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact,
@@ -9,6 +15,7 @@ from cpython.pycapsule cimport (
     PyCapsule_IsValid,
     PyCapsule_SetName,
 )
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.string cimport strchr
 
 from .dlpack cimport (
@@ -30,10 +37,14 @@ from .errors import WrongTypeError
 
 @cython.final
 @cython.no_gc_clear
+@cython.freelist(8)
 cdef class Lease:
     """Keeps foreign memory valid for as long as it lives."""
 
     def __dealloc__(self):
+        if self.exported:
+            Py_INCREF(self.owner)
+            PyBuffer_Release(&self.view)
         if self.legacy != NULL and self.legacy.deleter != NULL:
             self.legacy.deleter(self.legacy)
         if self.versioned != NULL and self.versioned.deleter != NULL:
@@ -42,17 +53,18 @@ cdef class Lease:
 
 cdef Lease lease_memory(object source, bint typed):
     """Unless `typed`, contiguous items of any plain format will do, and count as bytes."""
+    cdef Lease lease = Lease.__new__(Lease)
     if PyCapsule_CheckExact(source):
-        return lease_capsule(source)
+        return take_capsule(lease, source)
     if PyObject_CheckBuffer(source):
         try:
-            view = PyMemoryView_FromObject(source)
+            take_view(lease, source)
         except Exception as error:
             # JAX has both protocols, but offers bfloat16 only through DLPack.
             if not hasattr(source, "__dlpack__"):
                 raise refusal(source, error)
         else:
-            return lease_view(view, typed)
+            return read_view(lease, typed)
     if not hasattr(source, "__dlpack__"):
         raise WrongTypeError(
             f"cannot wrap a {type(source).__name__}: it has neither the buffer protocol nor DLPack"
@@ -61,7 +73,7 @@ cdef Lease lease_memory(object source, bint typed):
         capsule = request_capsule(source)
     except Exception as error:
         raise refusal(source, error)
-    return lease_capsule(capsule)
+    return take_capsule(lease, capsule)
 
 
 cdef object refusal(object source, object error):
@@ -71,28 +83,48 @@ cdef object refusal(object source, object error):
     return UsageError(f"cannot wrap this {type(source).__name__}: {reason}")
 
 
-cdef Lease lease_view(object view, bint typed):
-    # A memoryview and not a bare Py_buffer, so that the collector sees the edge to the owner.
-    cdef Py_buffer* memory = PyMemoryView_GET_BUFFER(view)
+cdef int take_view(Lease lease, object source) except -1:
+    cdef Py_buffer* view = &lease.view
+    if type(source) is memoryview:
+        # CPython 3.11 crashes when it collects a memoryview that is still exported. A second
+        # memoryview keeps the same memory without an export.
+        lease.owner = PyMemoryView_FromObject(source)
+        view[0] = PyMemoryView_GET_BUFFER(lease.owner)[0]
+        return 0
+    PyObject_GetBuffer(source, view, PyBUF_RECORDS_RO)
+    lease.exported = <void*>view.obj != NULL
+    lease.owner = view.obj if lease.exported else source
+    if lease.exported:
+        Py_DECREF(lease.owner)
+    return 0
+
+
+cdef Lease read_view(Lease lease, bint typed):
+    cdef Py_buffer* view = &lease.view
+    cdef const char* format = view.format
     cdef Layout layout
     cdef int axis
-    if holds_objects(memory.format):
+    if format == NULL:
+        format = "B"
+    if holds_objects(format):
         raise WrongTypeError("cannot wrap an array of Python objects")
-    if memory.suboffsets != NULL:
+    if view.suboffsets != NULL:
         raise UsageError("cannot wrap a buffer that is an array of pointers to rows")
     if typed:
-        layout = blank_layout(dtype_of_format(memory.format, memory.itemsize), memory.ndim)
-        for axis in range(memory.ndim):
-            layout.shape[axis], layout.strides[axis] = memory.shape[axis], memory.strides[axis]
+        layout = blank_layout(dtype_of_format(format, view.itemsize), view.ndim)
+        for axis in range(view.ndim):
+            layout.shape[axis] = view.shape[axis]
+            if view.strides != NULL:
+                layout.strides[axis] = view.strides[axis]
         measure(layout)
-    elif PyBuffer_IsContiguous(memory, b"A"):
-        layout = packed_layout(as_dtype("uint8"), memory.len)
+        if view.strides == NULL:  # ctypes leaves them out even when asked.
+            pack(layout)
+    elif PyBuffer_IsContiguous(view, b"A"):
+        layout = packed_layout(as_dtype("uint8"), view.len)
     else:
         raise UsageError("a Buffer needs contiguous memory: Tensor.wrap takes strides")
-    cdef Lease lease = Lease.__new__(Lease)
-    locate(lease, <char*>memory.buf, layout)
-    lease.writable = not memory.readonly
-    lease.view = view
+    locate(lease, <char*>view.buf, layout)
+    lease.writable = not view.readonly
     return lease
 
 
@@ -114,12 +146,10 @@ cdef object request_capsule(object producer):
     return producer.__dlpack__()  # It predates DLPack 1.0 and those arguments.
 
 
-cdef Lease lease_capsule(object capsule):
+cdef Lease take_capsule(Lease lease, object capsule):
     """A capsule that is refused stays unconsumed, so its own destructor cleans up."""
     cdef DLManagedTensorVersioned* versioned
     cdef DLManagedTensor* legacy
-    # Allocating can run a finalizer, so it comes before the capsule is checked.
-    cdef Lease lease = Lease.__new__(Lease)
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
         versioned = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
         if versioned.major != DL_MAJOR:

@@ -9,5 +9,6 @@ cdef struct Task:
 
 
 cdef bint gil_held() noexcept nogil
-cdef void run_under_gil(Task* task) noexcept nogil
+cdef bint try_now(Task* task) noexcept nogil
+cdef void defer(Task* task) noexcept nogil
 cdef void run_deferred() noexcept

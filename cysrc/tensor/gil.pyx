@@ -27,6 +27,9 @@ cdef extern from "Python.h" nogil:
     int Py_AddPendingCall(int (*function)(void*) noexcept, void* argument)
 
 
+# Spares a thread that has the GIL from taking it again, which Cython would insist on.
+ctypedef void (*RunHoldingGIL)(Task* task) noexcept nogil
+
 cdef enum:
     # A task can free an object whose death is another task. Queue those rather than overflow the
     # C stack on a long chain.
@@ -49,13 +52,20 @@ cdef bint gil_held() noexcept nogil:
     return running != NULL and running == PyGILState_GetThisThreadState()
 
 
-cdef void run_under_gil(Task* task) noexcept nogil:
-    """Run the task now if this thread holds the GIL, and otherwise soon."""
-    if gil_held() and nesting < DEEPEST_NESTING:
-        run_now(task)
-    else:
-        push(task)
-        request_call()
+cdef bint try_now(Task* task) noexcept nogil:
+    """Run the task if this thread can. If it cannot, the caller defers it."""
+    if not gil_held() or nesting >= DEEPEST_NESTING:
+        return False
+    (<RunHoldingGIL><void*>run_now)(task)
+    return True
+
+
+cdef void defer(Task* task) noexcept nogil:
+    cdef uint64_t newest = ts_load(&inbox)
+    task.next = <Task*><uintptr_t>newest
+    while not ts_replace(&inbox, &newest, <uintptr_t>task):
+        task.next = <Task*><uintptr_t>newest
+    request_call()
 
 
 cdef void run_deferred() noexcept:
@@ -68,7 +78,7 @@ cdef void run_deferred() noexcept:
         perform(task)
 
 
-cdef void run_now(Task* task) noexcept with gil:
+cdef void run_now(Task* task) noexcept:
     perform(task)
     if nesting == 0:
         run_deferred()
@@ -85,14 +95,6 @@ cdef void perform(Task* task) noexcept:
     task.action(task.subject)
     nesting -= 1
     PyErr_Restore(kind, error, traceback)
-
-
-cdef void push(Task* task) noexcept nogil:
-    cdef uint64_t newest = ts_load(&inbox)
-    while True:
-        task.next = <Task*><uintptr_t>newest
-        if ts_replace(&inbox, &newest, <uintptr_t>task):
-            return
 
 
 cdef Task* pop() noexcept:

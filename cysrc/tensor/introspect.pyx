@@ -26,7 +26,7 @@ def buffer_facts(Buffer buffer not None):
         alive=buffer.count() > 0,
         owns_memory=buffer.owns_memory,
         root=buffer._root,
-        view=None if lease is None else lease.view,
+        owner=None if lease is None else lease.owner,
         dlpack=None if lease is None else managed_tensor(lease),
     )
 

@@ -168,10 +168,9 @@ cdef int measure(Layout layout) except -1:
         if length < 0:
             raise UsageError(f"the shape {layout.shape_tuple()} has a negative length")
         # Empty axes do not excuse the others, whose product still appears in the strides.
-        if length > 1:
-            if nbytes > LARGEST // length:
-                raise UsageError(f"{layout.describe()} is too large: its size in bytes overflows")
-            nbytes *= length
+        if not product_fits(nbytes, length):
+            raise UsageError(f"{layout.describe()} is too large: its size in bytes overflows")
+        nbytes *= max(length, 1)
         size *= length
     layout.size = size
     layout.nbytes = size * layout.dtype.itemsize
@@ -192,20 +191,27 @@ cdef void pack(Layout layout) noexcept:
 
 cdef Py_ssize_t anchor(Layout layout) except -1:
     """Count a foreign layout's offset from its lowest address. Returns the bytes that it spans."""
-    cdef Py_ssize_t steps, stride, span = layout.dtype.itemsize
+    cdef size_t steps, distance, span = layout.dtype.itemsize
+    cdef bint backwards
     cdef int axis
     if layout.size == 0:
         return 0
     for axis in range(layout.ndim):
-        steps, stride = layout.shape[axis] - 1, layout.strides[axis]
-        if steps == 0:
-            continue
-        if not -((LARGEST - span) // steps) <= stride <= (LARGEST - span) // steps:
+        steps = layout.shape[axis] - 1
+        backwards = layout.strides[axis] < 0
+        distance = -<size_t>layout.strides[axis] if backwards else <size_t>layout.strides[axis]
+        if not product_fits(distance, steps) or distance * steps > LARGEST - span:
             raise UsageError(f"the strides {layout.strides_tuple()} overflow")
-        span += abs(stride) * steps
-        if stride < 0:
-            layout.offset -= stride * steps
+        span += distance * steps
+        if backwards:
+            layout.offset += distance * steps
     return span
+
+
+cdef inline bint product_fits(size_t left, size_t right) noexcept:
+    # Dividing is slow, and most factors are far too small to need it.
+    cdef bint both_small = (left | right) >> (4 * sizeof(size_t) - 1) == 0
+    return both_small or right == 0 or left <= <size_t>LARGEST // right
 
 
 cdef Py_ssize_t as_integer(object value, str role) except? -1:

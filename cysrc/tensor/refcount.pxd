@@ -16,6 +16,7 @@ cdef class RefCounted:
     cdef bint _held_for_life  # one held reference lasts as long as the Python object
     cdef bint _pinned  # holds a Python reference to itself
     cdef bint _finalized
+    cdef bint _skips_finalize  # known not to override it
     cdef object __weakref__
 
     # Subclasses override these two. At zero, `free_native` runs at once, on the thread that let

@@ -10,7 +10,7 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from .count cimport TS_HELD, TS_MOST, ts_field, ts_increments, ts_load, ts_total
-from .gil cimport gil_held, run_under_gil
+from .gil cimport defer, gil_held, try_now
 from .history cimport (
     Entry,
     current_site,
@@ -161,11 +161,12 @@ cdef class RefCounted:
 
     cdef void _reach_zero(self) noexcept nogil:
         self.free_native()
-        if gil_held():
-            pin(self)  # The task may be deferred beyond our caller's reference.
         self._last_task.action = finish_task
         self._last_task.subject = <void*>self
-        run_under_gil(&self._last_task)
+        if not try_now(&self._last_task):
+            if gil_held():
+                pin(self)  # The task will outlast our caller's reference.
+            defer(&self._last_task)
 
     cdef int _refuse_incref(self) except -1 with gil:
         if self.count():
@@ -213,7 +214,8 @@ cdef void pin(RefCounted target) noexcept with gil:
 cdef int finish(RefCounted target) except -1:
     target._finalized = True
     try:
-        target.finalize()
+        if not target._skips_finalize:
+            target.finalize()
     finally:
         target.drop_objects()
         if target._pinned:

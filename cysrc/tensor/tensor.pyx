@@ -233,7 +233,7 @@ cdef class Tensor(Arithmetic):
     # Reuse
 
     cpdef bint refcount_is_one(self) except -1:
-        """Whether there is a buffer, it and its root each have one owner, and the memory is ours."""
+        """Whether it has a buffer of our own memory, which like its root has one owner."""
         cdef Tensor owner = self._owner_or_none()
         return owner is not None and not sharing_reasons(owner._buffer)
 

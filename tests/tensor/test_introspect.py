@@ -13,7 +13,7 @@ def test_each_kind_of_buffer():
     address = np.asarray(root).ctypes.data
     assert introspect.buffer_facts(root) == (address, 16, True, True, None, None, None)
     assert introspect.buffer_facts(root.slice(4, 2))[:5] == (address + 4, 2, True, True, root)
-    assert introspect.buffer_facts(Buffer.wrap(owner)).view.obj is owner
+    assert introspect.buffer_facts(Buffer.wrap(owner)).owner is owner
     wrapped = Buffer.wrap(owner.__dlpack__())
     managed = introspect.buffer_facts(wrapped).dlpack
     assert (managed.manager_ctx, managed.versioned) == (id(owner), False)

@@ -76,14 +76,14 @@ class ManagedTensor(NamedTuple):
 
 
 class BufferFacts(NamedTuple):
-    """A live Buffer has a `root`, a `view`, a `dlpack` tensor, or else memory of its own."""
+    """A live Buffer has a `root`, an `owner`, a `dlpack` tensor, or else memory of its own."""
 
     address: int
     nbytes: int
     alive: bool
     owns_memory: bool  # true for a slice of such a Buffer too
     root: Buffer | None
-    view: memoryview | None  # its `obj` is the foreign owner; never release it
+    owner: object  # what exported the memory through the buffer protocol, or None
     dlpack: ManagedTensor | None
 
 
