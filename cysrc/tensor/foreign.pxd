@@ -11,13 +11,9 @@ cdef class Lease:
     cdef Layout layout
     cdef bint writable
 
-    # Through the buffer protocol. The reference in `view.obj` is moved to `owner`, where the
-    # collector can see it.
+    # One of these keeps the memory. Cython shows the collector `view.obj` too.
     cdef Py_buffer view
-    cdef object owner
-    cdef bint exported  # `view` must be released
-
-    # Through DLPack.
+    cdef object parent_view  # a memoryview, which `view` then merely describes
     cdef DLManagedTensor* legacy
     cdef DLManagedTensorVersioned* versioned
 

@@ -15,7 +15,6 @@ from cpython.pycapsule cimport (
     PyCapsule_IsValid,
     PyCapsule_SetName,
 )
-from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.string cimport strchr
 
 from .dlpack cimport (
@@ -35,6 +34,13 @@ from tensorscope.errors import Error, OwnershipError, UsageError
 from .errors import WrongTypeError
 
 
+cdef extern from *:
+    """
+    #define forget_exporter(view) ((view)->obj = NULL)
+    """
+    void forget_exporter(Py_buffer* view)
+
+
 @cython.final
 @cython.no_gc_clear
 @cython.freelist(8)
@@ -42,9 +48,7 @@ cdef class Lease:
     """Keeps foreign memory valid for as long as it lives."""
 
     def __dealloc__(self):
-        if self.exported:
-            Py_INCREF(self.owner)
-            PyBuffer_Release(&self.view)
+        PyBuffer_Release(&self.view)
         if self.legacy != NULL and self.legacy.deleter != NULL:
             self.legacy.deleter(self.legacy)
         if self.versioned != NULL and self.versioned.deleter != NULL:
@@ -84,18 +88,13 @@ cdef object refusal(object source, object error):
 
 
 cdef int take_view(Lease lease, object source) except -1:
-    cdef Py_buffer* view = &lease.view
-    if type(source) is memoryview:
-        # CPython 3.11 crashes when it collects a memoryview that is still exported. A second
-        # memoryview keeps the same memory without an export.
-        lease.owner = PyMemoryView_FromObject(source)
-        view[0] = PyMemoryView_GET_BUFFER(lease.owner)[0]
-        return 0
-    PyObject_GetBuffer(source, view, PyBUF_RECORDS_RO)
-    lease.exported = <void*>view.obj != NULL
-    lease.owner = view.obj if lease.exported else source
-    if lease.exported:
-        Py_DECREF(lease.owner)
+    if type(source) is not memoryview:
+        return PyObject_GetBuffer(source, &lease.view, PyBUF_RECORDS_RO)
+    # CPython 3.11 crashes when it collects a memoryview that is still exported. A second
+    # memoryview keeps the same memory without an export.
+    lease.parent_view = PyMemoryView_FromObject(source)
+    lease.view = PyMemoryView_GET_BUFFER(lease.parent_view)[0]
+    forget_exporter(&lease.view)
     return 0
 
 

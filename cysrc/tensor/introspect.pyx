@@ -26,7 +26,7 @@ def buffer_facts(Buffer buffer not None):
         alive=buffer.count() > 0,
         owns_memory=buffer.owns_memory,
         root=buffer._root,
-        owner=None if lease is None else lease.owner,
+        owner=None if lease is None else foreign_owner(lease),
         dlpack=None if lease is None else managed_tensor(lease),
     )
 
@@ -79,6 +79,10 @@ def exported_buffer(Export export not None):
 def dlpack_export(uintptr_t manager_ctx, uintptr_t deleter):
     """The Export behind a live DLPack tensor, or None if another library made it."""
     return <Export><void*>manager_ctx if is_our_deleter(<void*>deleter) else None
+
+
+cdef object foreign_owner(Lease lease):
+    return lease.parent_view if <void*>lease.view.obj == NULL else lease.view.obj
 
 
 cdef object managed_tensor(Lease lease):

@@ -50,7 +50,8 @@ def bare(long pairs):
 
 def compile_pairs(folder):
     Path(folder, "pairs.pyx").write_text(PAIRS)
-    command = [sys.executable, "-m", "Cython.Build.Cythonize", "--inplace", "pairs.pyx"]
+    build = "import setuptools, Cython.Build.Cythonize as tool; tool.main(['-i', 'pairs.pyx'])"
+    command = [sys.executable, "-c", build]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     sys.path.insert(0, folder)
     return importlib.import_module("pairs")

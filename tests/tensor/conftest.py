@@ -13,8 +13,8 @@ import pytest
 from tensorscope.tensor import buffer_totals
 
 BUILD_CLIENT = """
-from Cython.Build import cythonize
 from setuptools import Extension, setup
+from Cython.Build import cythonize
 
 from tensorscope.tensor import get_include
 

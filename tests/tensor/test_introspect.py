@@ -1,8 +1,10 @@
 import gc
+import pickle
 import sys
 import weakref
 
 import numpy as np
+import pytest
 
 from tensorscope._native.tensor import introspect
 from tensorscope.tensor import Buffer, RefCounted, Tensor, record_history
@@ -63,6 +65,20 @@ def test_every_python_reference_to_a_buffer_is_accounted_for():
     assert (introspect.self_references(weak()), unexplained(weak)) == (1, 0)
     weak().decref()
     assert weak() is None
+
+
+@pytest.mark.parametrize("through", [lambda owner: owner, memoryview, pickle.PickleBuffer])
+def test_the_collector_sees_each_reference_to_a_foreign_owner_once(through):
+    owner = bytearray(8)
+    before = sys.getrefcount(owner)
+    reached = [Buffer.wrap(through(owner))]
+    for each in reached:
+        reached += [other for other in gc.get_referents(each) if not isinstance(other, type)]
+    assert sum(each is owner for each in reached) == 1
+    del reached[1:], each
+    assert sys.getrefcount(owner) == before + 1
+    reached.clear()
+    assert sys.getrefcount(owner) == before
 
 
 def test_an_unmatched_incref_is_traced_past_balanced_ones():

@@ -43,6 +43,7 @@ def test_a_client_subclass_frees_once_without_the_gil(client):
 def test_a_cython_cell_needs_no_flags(run_python):
     pytest.importorskip("IPython")
     done = run_python(r"""
+        import setuptools  # provides the distutils that Cython imports
         from IPython.core.interactiveshell import InteractiveShell
 
         shell = InteractiveShell.instance()
