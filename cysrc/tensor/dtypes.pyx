@@ -75,7 +75,9 @@ cdef DType as_dtype(object description):
     try:
         dtype = numpy.dtype(description)
     except (TypeError, ValueError, SyntaxError):
-        raise WrongTypeError(f"{description!r} is not a dtype") from None
+        raise WrongTypeError(
+            f"{description!r} is not a dtype of NumPy's: pass a name such as 'float32'"
+        ) from None
     if dtype.char in "gG" and dtype.isnative:
         return by_name["longdouble" if dtype.char == "g" else "clongdouble"]
     name = dtype.name if dtype.isnative else dtype.str

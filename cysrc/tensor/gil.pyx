@@ -5,7 +5,7 @@ the interpreter is exiting. So such a thread only pushes a task on a lock-free s
 main thread to empty it.
 """
 
-from cpython.exc cimport PyErr_Fetch, PyErr_Restore
+from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t, uintptr_t
 
@@ -86,15 +86,17 @@ cdef void run_now(Task* task) noexcept:
 
 cdef void perform(Task* task) noexcept:
     global nesting
-    cdef PyObject* kind
-    cdef PyObject* error
-    cdef PyObject* traceback
-    # Deleters are also called while an exception is propagating.
-    PyErr_Fetch(&kind, &error, &traceback)
+    cdef PyObject* kind = NULL
+    cdef PyObject* error = NULL
+    cdef PyObject* traceback = NULL
+    cdef bint raising = PyErr_Occurred() != NULL  # Deleters also run while an error propagates.
+    if raising:
+        PyErr_Fetch(&kind, &error, &traceback)
     nesting += 1
     task.action(task.subject)
     nesting -= 1
-    PyErr_Restore(kind, error, traceback)
+    if raising:
+        PyErr_Restore(kind, error, traceback)
 
 
 cdef Task* pop() noexcept:

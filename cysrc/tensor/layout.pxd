@@ -20,7 +20,10 @@ cdef class Layout:
     cdef Py_ssize_t offset  # of the first element, in bytes
     cdef Py_ssize_t size  # in elements
     cdef Py_ssize_t nbytes
+
+    # The shape and strides point into one of these.
     cdef Py_ssize_t _inline[2 * INLINE_DIMENSIONS]
+    cdef bytearray _overflow
 
     cdef bint is_contiguous(self, bint fortran=*) noexcept nogil
     cdef tuple shape_tuple(self)

@@ -2,7 +2,6 @@
 """Shapes and strides. All arithmetic on sizes is here, with its overflow checks."""
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_AsSsize_t, PyNumber_Index
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
@@ -21,10 +20,6 @@ cdef Py_ssize_t LARGEST = PY_SSIZE_T_MAX // 2
 @cython.no_gc
 @cython.freelist(16)
 cdef class Layout:
-    def __dealloc__(self):
-        if self.shape != self._inline:
-            PyMem_Free(self.shape)
-
     cdef bint is_contiguous(self, bint fortran=False) noexcept nogil:
         cdef Py_ssize_t expected = self.dtype.itemsize
         cdef int step, axis
@@ -150,9 +145,8 @@ cdef Layout blank_layout(DType dtype, Py_ssize_t ndim):
     if ndim <= INLINE_DIMENSIONS:
         layout.shape = layout._inline
     else:
-        layout.shape = <Py_ssize_t*>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
-        if layout.shape == NULL:
-            raise MemoryError
+        layout._overflow = bytearray(2 * ndim * sizeof(Py_ssize_t))
+        layout.shape = <Py_ssize_t*><char*>layout._overflow
     layout.strides = layout.shape + ndim
     layout.ndim = ndim
     layout.dtype = dtype

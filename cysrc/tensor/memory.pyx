@@ -14,6 +14,7 @@ cdef extern from * nogil:
     """
     #ifdef __linux__
     #include <sys/mman.h>
+    #include <unistd.h>
     #endif
 
     /* NumPy asks for huge pages from 4 MiB on. Without them we would be slower on the same loop. */

@@ -29,6 +29,18 @@ def give_back_without_gil(RefCounted target not None):
         decref(target)
 
 
+def take_all(RefCounted target not None):
+    cdef long taken = 0
+    while try_incref(target):
+        taken += 1
+    return taken
+
+
+def give_back_all(RefCounted target not None):
+    while try_decref(target):
+        pass
+
+
 def first_byte(Buffer buffer not None):
     incref(buffer)
     byte = buffer.data[0]

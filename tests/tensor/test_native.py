@@ -40,6 +40,15 @@ def test_a_client_subclass_frees_once_without_the_gil(client):
     assert resource.frees == 1
 
 
+def test_a_full_count_refuses_more_and_spares_the_handles(client):
+    tensor = Tensor.zeros(1, "int8")
+    assert client.take_all(tensor.buffer) == 2**28 - 1
+    with pytest.raises(OwnershipError, match="can count only 268,435,455"):
+        tensor.buffer.incref()
+    client.give_back_all(tensor.buffer)
+    assert tensor.buffer.counters == (1, 2**28 - 1, 2**28 - 1, 0, 0)
+
+
 def test_a_cython_cell_needs_no_flags(run_python):
     pytest.importorskip("IPython")
     done = run_python(r"""

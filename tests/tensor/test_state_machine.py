@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, multiple, rule
 
 from tensorscope.errors import OwnershipError, UsageError
 from tensorscope.tensor import Buffer, Tensor, buffer_totals, record_history
@@ -136,6 +136,10 @@ class Primitives(RuleBasedStateMachine):
             return multiple()
         view = handle.owner.view
         return self.track(operate(handle.real), replace(view, rows=rearrange(view.rows)))
+
+    @initialize(target=handles)
+    def start(self):
+        return multiple(self.zeros((2, 2), "uint8"), self.zeros((1, 4), "uint8"))
 
     @rule(target=handles, shape=shapes, dtype=dtypes)
     def zeros(self, shape, dtype):
@@ -278,8 +282,10 @@ class Primitives(RuleBasedStateMachine):
         output.copy_from(bytes(size))
         return self.track_new(output, [0] * size, dtype)
 
-    @rule(target=handles, handle=handles)
-    def add_one(self, handle):
+    @rule(target=handles, handle=handles, donating=st.booleans())
+    def add_one(self, handle, donating):
+        if donating and handle.view:
+            handle = self.donate(handle)
         if not usable(handle, action=lambda: handle.real + 1):
             return multiple()
         view = handle.owner.view
@@ -341,5 +347,5 @@ class Primitives(RuleBasedStateMachine):
 
 TestPrimitives = Primitives.TestCase
 TestPrimitives.settings = settings(
-    derandomize=True, database=None, deadline=None, max_examples=150, stateful_step_count=50
+    derandomize=True, database=None, deadline=None, max_examples=300, stateful_step_count=50
 )
