@@ -1,5 +1,7 @@
 """A Tensor's operators and ufuncs. NumPy computes; this chooses where the result goes."""
 
+from .dtypes cimport DType
+
 from tensorscope.errors import Error, UsageError
 
 from .errors import WrongTypeError
@@ -213,7 +215,7 @@ cdef object compute_tensor(type tensor, object ufunc, tuple operands, dict optio
     for operand in operands:
         if isinstance(operand, Arithmetic):
             shapes.append(operand.shape)
-            stand_ins.append(numpy.empty(0, operand.dtype.dtype))
+            stand_ins.append(numpy.empty(0, numpy_dtype(operand)))
         else:
             array = numpy.asarray(operand)
             shapes.append(array.shape)
@@ -242,6 +244,13 @@ cdef object leave_to_numpy(object ufunc, str method, tuple operands, dict option
 
 cdef object as_array(object value):
     return value.__array__() if isinstance(value, Arithmetic) else value
+
+
+cdef object numpy_dtype(object tensor):
+    dtype = tensor.dtype
+    if isinstance(dtype, DType):
+        raise WrongTypeError(f"NumPy cannot compute with {dtype}: use torch.from_dlpack(t)")
+    return dtype
 
 
 cdef object only_element(object tensor):

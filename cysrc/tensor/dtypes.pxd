@@ -12,6 +12,8 @@ cdef class DType:
     cdef bytes format  # for the buffer protocol; None if that has no such type
     cdef DLDataType dlpack  # no lanes if DLPack has no such type
 
+    cdef object for_users(self)
+
 
 cdef DType as_dtype(object description)
 cdef DType dtype_of_format(const char* format, Py_ssize_t itemsize)

@@ -26,7 +26,7 @@ cdef list by_letter = [None] * 256  # a short cut for the commonest formats
 @cython.final
 @cython.no_gc
 cdef class DType:
-    """An element type. It equals whatever describes the same type, and NumPy accepts it."""
+    """An element type. Users meet only bfloat16, which equals its name and ml_dtypes' type."""
 
     def __init__(self):
         raise WrongTypeError("DType has no constructor: pass a name such as 'float32' instead")
@@ -46,15 +46,13 @@ cdef class DType:
     def __repr__(self):
         return self.name
 
-    @property
-    def dtype(self):
-        """NumPy's equivalent. NumPy looks for an attribute of this name."""
+    cdef object for_users(self):
+        """NumPy's own object wherever it has one, since other libraries accept nothing else."""
+        if self.format is None:
+            return self
         import numpy
 
-        try:
-            return numpy.dtype(self.name)
-        except TypeError:
-            raise WrongTypeError(f"NumPy has no {self.name}") from None
+        return numpy.dtype(self.name)
 
 
 def _dtype_named(name):

@@ -43,7 +43,6 @@ cdef extern from *:
 
 @cython.final
 @cython.no_gc_clear
-@cython.freelist(8)
 cdef class Lease:
     """Keeps foreign memory valid for as long as it lives."""
 

@@ -1,7 +1,7 @@
 """What a snapshot needs to know. Nothing here counts, records history or runs a subclass's code.
 
-Every Python reference that the primitives hold is visible to tp_traverse, except those that
-`self_references` reports and those to their untracked helpers (layouts, dtypes, loans and sites).
+Every reference that the primitives hold to a Buffer, a handle or a foreign owner is visible to
+tp_traverse, except those that `self_references` reports and those behind a consumed DLPack tensor.
 """
 
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject

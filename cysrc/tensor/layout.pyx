@@ -18,7 +18,6 @@ cdef Py_ssize_t LARGEST = PY_SSIZE_T_MAX // 2
 
 @cython.final
 @cython.no_gc
-@cython.freelist(16)
 cdef class Layout:
     cdef bint is_contiguous(self, bint fortran=False) noexcept nogil:
         cdef Py_ssize_t expected = self.dtype.itemsize

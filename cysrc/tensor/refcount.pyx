@@ -29,6 +29,8 @@ from .records import Counters
 
 cdef extern from "Python.h":
     const int Py_tp_finalize
+    Py_ssize_t Py_REFCNT(object target)
+    bint PyObject_GC_IsFinalized(object target)
     void* PyType_GetSlot(PyTypeObject* cls, int slot)
 
 
@@ -55,6 +57,8 @@ cdef class RefCounted:
         pass
 
     def __del__(self):
+        if not is_being_collected(self):
+            return
         if self._creator_holds:
             self._creator_holds = False
             if manual_count(self) and self._give_back(TS_MANUAL, "collect", 0) == 0:
@@ -184,6 +188,11 @@ cdef class RefCounted:
 
 cdef inline void* del_slot(object cls) noexcept:
     return PyType_GetSlot(<PyTypeObject*>cls, Py_tp_finalize)
+
+
+cdef inline bint is_being_collected(RefCounted target) noexcept:
+    """False when Python code calls __del__ by hand. The collector marks an object beforehand."""
+    return not target._pinned and (Py_REFCNT(target) == 1 or PyObject_GC_IsFinalized(target))
 
 
 ctypedef int64_t (*Change)(ts_count* count, ts_kind kind) noexcept nogil

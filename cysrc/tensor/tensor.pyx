@@ -96,7 +96,7 @@ cdef class Tensor(Arithmetic):
 
     @property
     def dtype(self):
-        return layout_of(self).dtype
+        return layout_of(self).dtype.for_users()
 
     @property
     def shape(self):

@@ -3,9 +3,8 @@
 
 SANITIZE_COPY := $(CURDIR)/build/sanitize
 SANITIZE_PYTHON = $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
-# -fno-wrapv undoes a flag of Python's that would hide signed overflow. Free lists would hide a use
-# after free.
-SANITIZE_FLAGS := -O1 -g -fno-omit-frame-pointer -fno-wrapv -DCYTHON_USE_FREELISTS=0 \
+# -fno-wrapv undoes a flag of Python's that would hide signed overflow.
+SANITIZE_FLAGS := -O1 -g -fno-omit-frame-pointer -fno-wrapv \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
 # libstdc++ must be loaded from the start, or the first C++ exception in torch aborts.
 # CPython frees little at exit, so the tests check for leaks themselves, by counting live bytes.

@@ -109,6 +109,7 @@ def test_a_subclass_cannot_free_or_replace_memory_in_use(new_bytes):
     buffer = Pooled(8)
     view = memoryview(buffer)
     Buffer.finalize(buffer)
+    buffer.__del__()
     with pytest.raises(UsageError, match="only once"):
         buffer.__init__(16)
     buffer.decref()

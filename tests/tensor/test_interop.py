@@ -297,6 +297,11 @@ def test_jax(dtype, new_bytes, eventually):
     assert eventually(lambda: new_bytes() == 0)
 
 
+def test_jax_takes_a_tensor_as_an_array():
+    jnp = pytest.importorskip("jax.numpy")
+    assert jnp.asarray(Tensor.wrap(b"ab")).tolist() == list(b"ab")
+
+
 def test_pyarrow(new_bytes):
     pa = pytest.importorskip("pyarrow")
     source = pa.array([1, 2, 3], pa.int32())

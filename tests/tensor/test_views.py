@@ -89,14 +89,12 @@ def test_a_tensor_describes_itself():
     assert repr(tensor.borrow()).endswith(", borrow, refcount 1>")
 
 
-def test_a_dtype_equals_its_other_names():
-    dtype = Tensor.empty((), "f4").dtype
-    assert dtype == "float32"
-    assert dtype == np.float32
-    assert np.dtype("f4") == dtype
-    assert dtype not in ("float64", None, "nonsense", 3)
-    assert np.zeros(1, dtype).itemsize == dtype.itemsize == 4
-    assert pickle.loads(pickle.dumps(dtype)) is dtype
+def test_the_dtype_is_numpys_except_for_bfloat16():
+    assert Tensor.empty((), "f4").dtype is np.dtype(np.float32)
+    dtype = Tensor.empty((), "bfloat16").dtype
+    assert (dtype, dtype.name, dtype.itemsize) == ("bfloat16", "bfloat16", 2)
+    assert dtype not in ("float16", None, "nonsense", 3)
+    assert Tensor.empty((), pickle.loads(pickle.dumps(dtype))).dtype is dtype
 
 
 def test_assignment_broadcasts():
@@ -153,6 +151,7 @@ def test_extreme_steps_do_not_overflow():
         (lambda t: t.__setitem__(0, [1, 2]), ValueError, "broadcast"),
         (lambda t: t.__delitem__(0), TypeError, "cannot be deleted"),
         (lambda t: t + np.zeros(5), ValueError, "broadcast"),
+        (lambda t: t + Tensor.zeros(1, "bfloat16"), TypeError, "cannot compute with bfloat16"),
         (lambda t: t & 1, TypeError, "bitwise_and"),
         (lambda t: t + None, TypeError, "cannot be object"),
         (lambda t: t.bitcast_from(t, "int8", 5), ValueError, "24 bytes .* into 5 bytes"),

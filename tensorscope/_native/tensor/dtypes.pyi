@@ -1,6 +1,4 @@
-from typing import Any, final
-
-import numpy as np
+from typing import final
 
 @final
 class DType:
@@ -8,5 +6,3 @@ class DType:
     def name(self) -> str: ...
     @property
     def itemsize(self) -> int: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...

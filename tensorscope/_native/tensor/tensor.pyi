@@ -2,6 +2,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, TypeAlias, final
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorscope._native.tensor.arithmetic import Arithmetic
@@ -24,7 +25,7 @@ class Tensor(Arithmetic):
     @property
     def buffer(self) -> Buffer: ...
     @property
-    def dtype(self) -> DType: ...
+    def dtype(self) -> np.dtype[Any] | DType: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
