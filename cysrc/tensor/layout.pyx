@@ -7,6 +7,8 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.string cimport memcpy
 
+from itertools import islice
+
 from tensorscope.errors import UsageError
 
 from .errors import IndexingError, WrongTypeError
@@ -219,12 +221,12 @@ cdef Py_ssize_t as_integer(object value, str role) except? -1:
 cdef list integers(object values, str role):
     """One integer, or a sequence of them."""
     try:
-        count = len(values)
-    except (TypeError, OverflowError):
-        return [as_integer(values, role)]
-    if count > MOST_DIMENSIONS:
-        raise UsageError(f"a Tensor can have up to {MOST_DIMENSIONS} dimensions, not {count}")
-    return [as_integer(value, role) for value in values]
+        items = list(islice(values, MOST_DIMENSIONS + 1))
+    except TypeError:
+        items = [values]
+    if len(items) > MOST_DIMENSIONS:
+        raise UsageError(f"a Tensor can have only up to {MOST_DIMENSIONS} dimensions")
+    return [as_integer(item, role) for item in items]
 
 
 cdef Layout layout_with_shape(DType dtype, object shape):

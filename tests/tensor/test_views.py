@@ -123,6 +123,7 @@ def test_extreme_steps_do_not_overflow():
         (lambda t: Tensor.empty((1,) * 65, "int8"), ValueError, "up to 64 dimensions"),
         (lambda t: Tensor.empty((2.0,), "int8"), TypeError, "must be an integer"),
         (lambda t: Tensor.empty(None, "int8"), TypeError, "must be an integer"),
+        (lambda t: t.bitcast_from(t, t.dtype, t.dtype), TypeError, "must be an integer"),
         (lambda t: Tensor.empty(2, object), TypeError, "cannot be object"),
         (lambda t: Tensor.empty(2, "U3"), TypeError, "plain numbers"),
         (lambda t: Tensor.empty(2, "float33"), TypeError, "not a dtype"),
