@@ -62,6 +62,11 @@ def unmatched_increfs(RefCounted target not None):
     return unmatched
 
 
+def has_own_reference(RefCounted target not None):
+    """Whether the creator's reference, or an incref, is outstanding."""
+    return ts_field(ts_load(&target._count.word), TS_MANUAL) > 0
+
+
 def self_references(target):
     """The Python references to a RefCounted or an Export that native code holds on its behalf."""
     if type(target) is Export:

@@ -3,6 +3,8 @@
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 
+from tensorscope._native.track.recorder cimport record_allocation, record_free
+
 from .count cimport ts_add, ts_load
 
 from tensorscope.errors import OutOfMemoryError
@@ -33,6 +35,7 @@ cdef extern from * nogil:
 cdef uint64_t live_bytes = 0  # atomic, since any thread frees
 cdef uint64_t peak_bytes = 0
 cdef uint64_t allocations = 0
+cdef Interceptor current_interceptor = NULL
 
 
 def buffer_totals():
@@ -40,22 +43,37 @@ def buffer_totals():
     return BufferTotals(ts_load(&live_bytes), peak_bytes, allocations)
 
 
+cdef Interceptor set_interceptor(Interceptor interceptor) noexcept:
+    """Returns the previous one. NULL means none."""
+    global current_interceptor
+    cdef Interceptor previous = current_interceptor
+    current_interceptor = interceptor
+    return previous
+
+
 cdef Block allocate_block(Py_ssize_t nbytes, bint zeroed) except *:
     global peak_bytes, allocations
-    # Aligning by hand is portable, and keeps calloc's untouched zero pages.
+    cdef Block block = Block(NULL, free, NULL, nbytes)
     cdef size_t padded = <size_t>nbytes + ALIGNMENT - 1
-    cdef char* allocation = <char*>(calloc(padded, 1) if zeroed else malloc(padded))
-    if allocation == NULL:
+    cdef Answer answer = DECLINED
+    if current_interceptor != NULL:
+        answer = current_interceptor(nbytes, &block.allocation, &block.release)
+    if answer == DECLINED:
+        # Aligning by hand is portable, and keeps calloc's untouched zero pages.
+        block.allocation = calloc(padded, 1) if zeroed else malloc(padded)
+    if answer == REFUSED or block.allocation == NULL:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes")
-    cdef char* data = allocation + (ALIGNMENT - <uintptr_t>allocation % ALIGNMENT) % ALIGNMENT
-    prefer_huge_pages(data, nbytes)
+    block.data = <char*>block.allocation + -<uintptr_t>block.allocation % ALIGNMENT
+    prefer_huge_pages(block.data, nbytes)
     peak_bytes = max(peak_bytes, ts_add(&live_bytes, nbytes))
     allocations += 1
-    return Block(allocation, data, nbytes)
+    record_allocation(block.data, nbytes)
+    return block
 
 
 cdef void free_block(Block* block) noexcept nogil:
     if block.allocation != NULL:
-        free(block.allocation)
+        record_free(block.data)
+        block.release(block.allocation)
         block.allocation = NULL
         ts_add(&live_bytes, -block.nbytes)

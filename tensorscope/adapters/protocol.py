@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Adapter:
     def native_counts(self, target: object) -> Mapping[str, int]:
         """The library's own reference counts for an object. This is asked before the walk."""
         return {}
+
+    def history(self, target: object) -> Sequence[CountEvent]:
+        """How the library's own count for an object came to be."""
+        return ()
 
     def cell_of(self, filename: str) -> int | None:
         """The execution count of the cell that has this file name."""

@@ -10,6 +10,7 @@ from tensorscope.adapters.numpy import NumpyAdapter
 from tensorscope.adapters.pandas import PandasAdapter
 from tensorscope.adapters.pillow import PillowAdapter
 from tensorscope.adapters.polars import PolarsAdapter
+from tensorscope.adapters.primitives import PrimitivesAdapter
 from tensorscope.adapters.protocol import Adapter
 from tensorscope.adapters.pyarrow import PyarrowAdapter
 from tensorscope.adapters.stdlib import StdlibAdapter
@@ -21,6 +22,7 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     StdlibAdapter,
     NumpyAdapter,
     TorchAdapter,
+    PrimitivesAdapter,
     PandasAdapter,
     PyarrowAdapter,
     PolarsAdapter,

@@ -132,7 +132,7 @@ class Scene:
                 if owner is not None:
                     return owner
         if tried.count(None) < _SEARCHES_PER_SIGNATURE:
-            for route, address in routes_from(self.memory, struct, (width, 4, 4)):
+            for route, address in routes_from(self.memory, struct, (width, 8, 2)):
                 owner = self._owner_at(address, data, device)
                 if owner is not None:
                     tried.append(route)

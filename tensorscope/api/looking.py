@@ -69,6 +69,7 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
             unexplained=watched.unexplained,
             referrers=tuple(referrers),
             native_counts=MappingProxyType(watched.native_counts),
+            history=watched.history,
             notes=(*notes, *heap.notes),
             _focus=Focus(trails, watched.node, [watched.node]),
             _expression=expression,

@@ -20,7 +20,7 @@ from tensorscope.capture import claims, process, roots, tracking
 from tensorscope.capture.libraries import Libraries
 from tensorscope.capture.sites import TrackedBlocks
 from tensorscope.errors import OutOfMemoryError
-from tensorscope.model.findings import CYCLE, NATIVE, Holder
+from tensorscope.model.findings import CYCLE, NATIVE, CountEvent, Holder
 from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
 
 # Shared Python objects are shown with the first holder, in this order, that reaches them.
@@ -37,6 +37,7 @@ class Watched:
     refcount: int
     unexplained: int
     native_counts: dict[str, int]
+    history: tuple[CountEvent, ...]
 
 
 def capture(namespace: dict[str, Any]) -> HeapGraph:
@@ -86,12 +87,13 @@ class _Capture:
             refcount = self._read_process(libraries, blocks)
             unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
             holders, reduction = self._reduce(libraries)
+            history = libraries.history(self._heap.watched)
             graph = self._to_model(reduction, holders, libraries, blocks)
         finally:
             self._scene.adapters.clear()  # they refer back to the scene
         if reduction.watched is None:
             return graph, None
-        return graph, Watched(reduction.watched, refcount, unexplained, native_counts)
+        return graph, Watched(reduction.watched, refcount, unexplained, native_counts, history)
 
     def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> int:
         """Fill the heap's table. Returns the watched object's reference count."""

@@ -10,6 +10,7 @@ from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.registry import ADAPTERS
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import getter, imported, is_instance, type_name
+from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
 
@@ -53,6 +54,9 @@ class Libraries:
             with self._scene.tolerating(adapter.library):
                 counts |= adapter.native_counts(target)
         return counts
+
+    def history(self, target: object) -> tuple[CountEvent, ...]:
+        return tuple(event for adapter in self._scene.adapters for event in adapter.history(target))
 
     def device_totals(self) -> tuple[DeviceTotals, ...]:
         totals: list[DeviceTotals] = []

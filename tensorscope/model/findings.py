@@ -46,6 +46,17 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
+class CountEvent:
+    """One step in the history of a RefCounted's count."""
+
+    what: str
+    refcount: int  # afterwards
+    thread: int
+    gil_held: bool
+    site: Site | None
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """A cause of wasted memory or of a native bug. `fix` is code to paste, where it is safe."""
 

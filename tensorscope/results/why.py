@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tensorscope.analysis import why as analysis
 from tensorscope.analysis.findings import Suspect
 from tensorscope.analysis.trails import Trails
-from tensorscope.model.findings import Finding, Holder, Path
+from tensorscope.model.findings import CountEvent, Finding, Holder, Path
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import (
     Block,
@@ -154,6 +154,7 @@ class Refs(Result):
     unexplained: int
     referrers: tuple[Path, ...]
     native_counts: Mapping[str, int]
+    history: tuple[CountEvent, ...]
     notes: tuple[str, ...]
     _focus: Focus = field(compare=False)
     _expression: str | None = None
@@ -177,4 +178,14 @@ class Refs(Result):
         if self.native_counts:
             counts = ", ".join(f"{owner} {count:,}" for owner, count in self.native_counts.items())
             blocks.append(paragraph(muted(f"Counts in native code: {counts}")))
+        if self.history:
+            columns = [Column("count", numeric=True), Column("after"), Column("at", "muted")]
+            blocks.append(Table(columns, [_event_row(event) for event in self.history]))
         return blocks
+
+
+def _event_row(event: CountEvent) -> list[str]:
+    place = (
+        str(event.site or "") if event.gil_held else f"thread {event.thread:#x}, without the GIL"
+    )
+    return [f"{event.refcount:,}", event.what, place]

@@ -81,7 +81,7 @@ def test_a_path_is_an_expression_for_the_buffer(run, source, expression):
         "def f(box): yield box.pop() + (yield)\nx = f([data]); next(x)",
         "def f(a): yield a + (yield)\nx = f(data); next(x)",
         "async def f(a): pass\nx = f(data); import warnings; warnings.simplefilter('ignore')",
-        "import contextvars; x = contextvars.Context(); x.run(contextvars.ContextVar('v').set, data)",
+        "import contextvars as c; x = c.Context(); x.run(c.ContextVar('v').set, data)",
         "x = np.lib.stride_tricks.as_strided(data, (2,), (1,))",
         "x = np.from_dlpack(data[:5])",
         "x = data.__dlpack__()",

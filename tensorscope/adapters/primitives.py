@@ -1,0 +1,152 @@
+"""Our own tensors, whose memory follows their count and not their Python objects.
+
+Each live Buffer gets a second node, for its count. Whatever has taken a reference holds that node.
+A borrow, or a name for the Buffer that took no reference, only looks at it.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Mapping, Sequence
+
+from tensorscope._native.tensor import introspect, records
+from tensorscope._native.tensor.export import Export
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.stored import getter, is_instance, type_name
+from tensorscope.model.findings import CountEvent, Site
+from tensorscope.model.graph import BORROWED, VIEW, Kind, Role
+from tensorscope.model.units import plural
+from tensorscope.tensor import Buffer, RefCounted, Tensor
+
+_COUNT = Kind("Buffer", Role.STORAGE)
+_nbytes_of = getter(Tensor, "nbytes")
+
+
+class PrimitivesAdapter(Adapter):
+    library = "tensorscope"
+    module = "tensorscope.tensor"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._counts: dict[int, int] = {}  # by the node of the Buffer object
+
+    def readers(self) -> Mapping[type, Reader]:
+        return {
+            Buffer: self._read_buffer,
+            RefCounted: self._read_counted,
+            Tensor: self._read_handle,
+            Export: self._read_export,
+        }
+
+    def _read_counted(self, node: int, counted: RefCounted) -> None:
+        """An unmatched incref pins its object, and stays unexplained so that it shows as native."""
+        name, heap = type_name(type(counted)), self.scene.heap
+        unmatched = introspect.unmatched_increfs(counted)
+        sites = ", ".join(str(self._site(site) or "native code") for site in unmatched)
+        detail = f"{name} with {plural(sum(unmatched.values()), 'unmatched incref')} from {sites}"
+        heap.describe(node, Kind(name, Role.OBJECT, detail if unmatched else ""), True)
+        if introspect.self_references(counted) and not unmatched:
+            heap.explain(node)
+
+    def _read_buffer(self, node: int, buffer: Buffer) -> None:
+        self._read_counted(node, buffer)
+        if introspect.buffer_facts(buffer).alive:
+            flags = 0 if introspect.has_own_reference(buffer) else BORROWED
+            self.scene.heap.link(node, self._count_of(buffer), "", flags | VIEW)
+
+    def _read_handle(self, node: int, handle: Tensor) -> None:
+        heap = self.scene.heap
+        role, _, buffer, detail = introspect.handle_facts(handle)
+        if buffer is None:
+            heap.describe(node, Kind("Tensor", Role.ARRAY, "a released Tensor"), True)
+            return
+        heap.describe(node, Kind("Tensor", Role.ARRAY, detail or "", _nbytes_of(handle)), True)
+        self._link(node, buffer, ".buffer", BORROWED if role == "borrowed" else 0)
+
+    def _read_export(self, node: int, export: Export) -> None:
+        self.scene.heap.describe(node, Kind("export", Role.STORAGE), True)
+        buffer = introspect.exported_buffer(export)
+        if buffer is not None:
+            self._link(node, buffer, "", 0)
+
+    def _link(self, node: int, buffer: Buffer, step: str, flags: int) -> None:
+        heap = self.scene.heap
+        heap.link(node, self._count_of(buffer), step, flags | VIEW)
+        if heap.cut(node, heap.node(buffer)):
+            heap.link(node, heap.node(buffer), step or ".<buffer>", VIEW)
+
+    def _count_of(self, buffer: Buffer) -> int:
+        heap = self.scene.heap
+        node = heap.node(buffer)
+        if node not in self._counts:
+            self._counts[node] = heap.virtual(_COUNT)
+            self._link_memory(node, self._counts[node], buffer)
+        return self._counts[node]
+
+    def _link_memory(self, node: int, count: int, buffer: Buffer) -> None:
+        scene, heap = self.scene, self.scene.heap
+        address, nbytes, _, owns_memory, root, owner, dlpack = introspect.buffer_facts(buffer)
+        if root is not None:
+            heap.cut(node, heap.node(root))
+            heap.link(count, self._count_of(root), ".root", VIEW)
+            heap.link(count, heap.node(root), ".root", VIEW)
+        elif owns_memory:
+            heap.own(count, heap.origin("cpu", "tensorscope"), address, nbytes)
+        else:
+            # The lease on foreign memory ends with the count, so it is the count that holds it.
+            for lease in gc.get_referents(buffer):
+                if type_name(type(lease)) == "Lease":
+                    heap.cut(node, heap.node(lease))
+            if dlpack is None:
+                found: int | None = heap.node(owner)
+            else:
+                found = scene.find_owner(dlpack.manager_ctx, "cpu", address, dlpack.deleter)
+            scene.claim(count, "cpu", address, nbytes, "unknown", exact=False, owner=found)
+
+    def owner_at(self, address: int, data: int, device: str) -> int | None:
+        heap = self.scene.heap
+        node = heap.find(address)
+        if node is None or type(heap.object(node)) is not Export:
+            return None
+        buffer = introspect.exported_buffer(heap.object(node))
+        facts = None if buffer is None else introspect.buffer_facts(buffer)
+        if facts is None or not 0 <= data - facts.address < facts.nbytes:
+            return None
+        heap.explain(node)
+        return node
+
+    def native_counts(self, target: object) -> Mapping[str, int]:
+        counted = _counted(target)
+        if counted is None:
+            return {}
+        counts = introspect.counters(counted)._asdict()
+        unmatched = sum(introspect.unmatched_increfs(counted).values())
+        return counts | {"unmatched increfs": unmatched}
+
+    def history(self, target: object) -> Sequence[CountEvent]:
+        counted = _counted(target)
+        return [
+            CountEvent(
+                what=event.what
+                if event.handle is None
+                else f"{event.what} (handle {event.handle})",
+                refcount=event.refcount,
+                thread=event.thread,
+                gil_held=event.gil_held,
+                site=self._site(event.site),
+            )
+            for event in (() if counted is None else introspect.history(counted))
+        ]
+
+    def _site(self, site: records.Site | None) -> Site | None:
+        if site is None:
+            return None
+        cell = self.scene.cell_of(site.file)
+        return Site(site.file if cell is None else None, cell, site.line, site.function)
+
+
+def _counted(target: object) -> RefCounted | None:
+    if is_instance(target, Tensor):
+        return introspect.handle_facts(target).buffer  # type: ignore[arg-type]
+    return target if is_instance(target, RefCounted) else None  # type: ignore[return-value]
