@@ -8,9 +8,12 @@ from typing import Any
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
 from tensorscope.api.tracking import track
+from tensorscope.api.writing import inplace
 from tensorscope.errors import Error, OwnershipError
-from tensorscope.model.findings import Finding, Holder, Path, Site
+from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
+from tensorscope.model.writes import Affected
 from tensorscope.results.growth import Diff, Freed, Leaks
+from tensorscope.results.inplace import Inplace
 from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.why import Refs, Why
@@ -24,13 +27,16 @@ from tensorscope.tensor import (
 )
 
 __all__ = [
+    "Affected",
     "Allocation",
     "Buffer",
+    "CountEvent",
     "Diff",
     "Error",
     "Finding",
     "Freed",
     "Holder",
+    "Inplace",
     "Leaks",
     "OwnershipError",
     "Path",
@@ -45,6 +51,7 @@ __all__ = [
     "buffer_totals",
     "free",
     "get_include",
+    "inplace",
     "leaks",
     "record_history",
     "refs",

@@ -1,8 +1,16 @@
 import gc
+import sys
 import textwrap
 
 import pytest
 from kernels import Kernel
+
+
+@pytest.fixture(autouse=True)
+def _forget_last_failure():
+    """pytest stores a failed test's frames, and the next test's snapshot would find its arrays."""
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
 
 
 @pytest.fixture
@@ -14,9 +22,9 @@ def run():
         exec(textwrap.dedent(source), namespace)
         return namespace
 
-    gc.collect()
     yield run
     namespace.clear()
+    gc.collect()
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """Short ways to ask a snapshot about a test's namespace."""
 
+import gc
+
 import tensorscope as ts
 
 MB = 1_000_000
@@ -7,6 +9,8 @@ MB = 1_000_000
 
 def only_buffer(namespace, nbytes):
     """The snapshot, and its one buffer of this size."""
+    if gc.isenabled():
+        gc.collect()
     snapshot = ts.snapshot(namespace)
     found = []
     for buffer in snapshot.buffers:

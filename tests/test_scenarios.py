@@ -26,7 +26,7 @@ def cases_of(file_name):
     return [pytest.param(file_name, case, id=case["name"]) for case in cases]
 
 
-@pytest.mark.parametrize(("file_name", "case"), cases_of("holders.toml"))
+@pytest.mark.parametrize(("file_name", "case"), cases_of("holders.toml") + cases_of("inplace.toml"))
 def test_scenario(file_name, case):
     for module in case["needs"]:
         pytest.importorskip(module)

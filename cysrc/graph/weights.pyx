@@ -94,3 +94,21 @@ def select(const uint32_t[::1] codes not None, const uint8_t[::1] wanted not Non
         if wanted[codes[index]]:
             found.push(index)
     return export(found.contents())
+
+
+def edges_to(Graph graph not None, nodes, uint8_t skip):
+    """The edges without a `skip` flag that end at one of the nodes, their sources and targets."""
+    cdef Column[uint8_t] wanted
+    cdef Column[uint32_t] edges, sources, targets
+    cdef size_t node, edge
+    wanted.zeros(node_count(graph))
+    for node in nodes:
+        graph.check(node)
+        wanted[node] = True
+    for node in range(node_count(graph)):
+        for edge in range(graph.first[node], graph.first[node + 1]):
+            if wanted[graph.targets[edge]] and not graph.flags[edge] & skip:
+                edges.push(edge)
+                sources.push(node)
+                targets.push(graph.targets[edge])
+    return export(edges.contents()), export(sources.contents()), export(targets.contents())

@@ -93,7 +93,7 @@ cdef bint is_or_contains_extension(Schema* schema) except -1:
 
 
 def stream_spans(capsule):
-    """Consume a stream. Returns the address and size of each buffer."""
+    """Consume a stream. Returns each buffer's address and size, and the bytes before its slice."""
     cdef Schema schema
     cdef Stream* stream = open_stream(capsule, &schema)
     cdef Array array
@@ -111,9 +111,11 @@ def stream_spans(capsule):
 
 cdef int add_spans(Schema* schema, Array* array, list spans) except -1:
     cdef int64_t index
-    for index, nbytes in enumerate(buffer_sizes(schema.format.decode(), array)):
+    format = schema.format.decode()
+    for index, nbytes in enumerate(buffer_sizes(format, array)):
         if index < array.n_buffers and array.buffers[index] != NULL and nbytes > 0:
-            spans.append((<uintptr_t>array.buffers[index], nbytes))
+            skipped = array.offset * WIDTHS.get(format[:3], 0) if index == 1 else 0
+            spans.append((<uintptr_t>array.buffers[index], nbytes, skipped))
     for index in range(min(schema.n_children, array.n_children)):
         add_spans(schema.children[index], array.children[index], spans)
     if schema.dictionary and array.dictionary:

@@ -145,6 +145,8 @@ cdef class Reduction:
         cdef size_t index, edge
         for index in range(self.heap.buffers.size):
             pending.push(self.heap.buffers[index].node)
+        for index in range(self.heap.wanted.size):
+            pending.push(self.heap.wanted[index])
         for index in range(1, self.retained.size):
             if self.retained[index] >= HEAVY and not self.dominators.dominator[index]:
                 pending.push(self.dominators.order[index])

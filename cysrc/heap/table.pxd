@@ -55,6 +55,7 @@ cdef class Heap:
     cdef Graph references  # what the walk saw
     cdef Column[Link] links  # what was added to that
     cdef list steps
+    cdef Column[Node] wanted
     cdef Column[Buffer] buffers
     cdef dict origins
     cdef dict descriptions

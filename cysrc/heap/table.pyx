@@ -51,6 +51,11 @@ cdef class Heap:
         self.watched = target
         self.watched_pointer = <PyObject*>target
 
+    def keep(self, Py_ssize_t node):
+        """Keep this node, and the paths to it, in the reduced graph."""
+        self.check(node)
+        self.wanted.push(node)
+
     # Nodes
 
     cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0:

@@ -204,6 +204,8 @@ cdef class Walk:
             self.read_exporter(node, pointer, STDLIB_ARRAY_TYPE)
         elif facts.family == SNAPSHOT_COLUMN:
             self.size += Py_SIZE(pointer) * <size_t>(<object>pointer).itemsize
+        elif facts.family == MEMORYVIEW:
+            self.heap.traits[node] |= ARRAY
         elif facts.family == MANAGED_BUFFER:
             master = &(<ManagedBuffer*>pointer).master
             if <PyObject*>master.obj:

@@ -39,6 +39,11 @@ def handle_facts(Tensor handle not None):
     return HandleFacts(role, handle._number, owner._buffer, owner._layout.describe())
 
 
+def first_element(Tensor handle not None):
+    """The address of the first element. Raises OwnershipError if the handle is released."""
+    return <uintptr_t>handle.data()
+
+
 def counters(RefCounted target not None):
     return RefCounted.counters.__get__(target)
 

@@ -40,7 +40,7 @@ class PillowAdapter(Adapter):
         else:
             for _ in range(references):
                 scene.heap.explain(owner)
-            scene.claim(node, "cpu", first_line, 1, "PIL", exact=False, owner=owner)
+            scene.claim(node, "cpu", first_line, nbytes, "PIL", exact=False, owner=owner)
 
 
 def _probe(core: Any, memory: Memory) -> tuple[Route, Route, int]:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tensorscope._native.heap.arrow import stream_spans
+from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.model.graph import Kind, Role
 
@@ -24,9 +25,13 @@ class PolarsAdapter(Adapter):
     module = "polars.dataframe.frame"
 
     def readers(self) -> Mapping[type, Reader]:
+        self._views: list[tuple[int, Footprint]] = []
         self._frame = sys.modules[self.module].PyDataFrame
         series = sys.modules["polars.series.series"].PySeries
         return {self._frame: self._read_frame, series: self._read_series}
+
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        return self._views if device == "cpu" else ()
 
     def _read_frame(self, node: int, frame: Any) -> None:
         height, width = frame.shape()
@@ -48,6 +53,9 @@ class PolarsAdapter(Adapter):
             if nbytes * 8 < column.height() or _CONVERTED.search(dtype):
                 unlocated += nbytes
                 continue
-            for address, size in stream_spans(column.get_columns()[0].__arrow_c_stream__()):
+            for address, size, skipped in stream_spans(
+                column.get_columns()[0].__arrow_c_stream__()
+            ):
                 self.scene.claim(node, "cpu", address, size, "polars", exact=False)
+                self._views.append((node, Footprint(address + skipped, (), (), size - skipped)))
         self.scene.heap.own(node, self.scene.heap.origin("cpu", "polars", False), 0, unlocated)

@@ -7,10 +7,13 @@ A borrow, or a name for the Buffer that took no reference, only looks at it.
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tensorscope._native.tensor import introspect, records
 from tensorscope._native.tensor.export import Export
+from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import getter, is_instance, type_name
@@ -30,6 +33,7 @@ class PrimitivesAdapter(Adapter):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._counts: dict[int, int] = {}  # by the node of the Buffer object
+        self._views: list[int] = []  # live handles and Buffers
 
     def readers(self) -> Mapping[type, Reader]:
         return {
@@ -52,6 +56,7 @@ class PrimitivesAdapter(Adapter):
     def _read_buffer(self, node: int, buffer: Buffer) -> None:
         self._read_counted(node, buffer)
         if introspect.buffer_facts(buffer).alive:
+            self._views.append(node)
             flags = 0 if introspect.has_own_reference(buffer) else BORROWED
             self.scene.heap.link(node, self._count_of(buffer), "", flags | VIEW)
 
@@ -62,6 +67,7 @@ class PrimitivesAdapter(Adapter):
             heap.describe(node, Kind("Tensor", Role.ARRAY, "a released Tensor"), True)
             return
         heap.describe(node, Kind("Tensor", Role.ARRAY, detail or "", _nbytes_of(handle)), True)
+        self._views.append(node)
         self._link(node, buffer, ".buffer", BORROWED if role == "borrowed" else 0)
 
     def _read_export(self, node: int, export: Export) -> None:
@@ -116,6 +122,15 @@ class PrimitivesAdapter(Adapter):
         heap.explain(node)
         return node
 
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        for node in self._views if device == "cpu" else ():
+            value = self.scene.heap.object(node)
+            if is_instance(value, Tensor):
+                yield node, layout_of(value).footprint()
+            else:
+                address, nbytes = introspect.buffer_facts(value)[:2]
+                yield node, Footprint(address, (), (), nbytes)
+
     def native_counts(self, target: object) -> Mapping[str, int]:
         counted = _counted(target)
         if counted is None:
@@ -144,6 +159,13 @@ class PrimitivesAdapter(Adapter):
             return None
         cell = self.scene.cell_of(site.file)
         return Site(site.file if cell is None else None, cell, site.line, site.function)
+
+
+def layout_of(handle: Any) -> Layout:
+    shape, strides, nbytes, size = (
+        getter(Tensor, name)(handle) for name in ("shape", "strides", "nbytes", "size")
+    )
+    return Layout(introspect.first_element(handle), shape, strides, nbytes // max(size, 1))
 
 
 def _counted(target: object) -> RefCounted | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tensorscope._native.writes.footprint import Footprint
 from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
@@ -68,6 +69,17 @@ class Adapter:
 
     def lenders(self) -> Iterable[tuple[int, str, int, int]]:
         """The node, device, address and size of each array that has unexplained references."""
+        return ()
+
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        """The bytes that each array covers, for at least those that lie between two addresses.
+
+        Arrays that claim exactly what they cover, or own a buffer themselves, need not be listed.
+        """
+        return ()
+
+    def versioned(self, counter: int) -> Iterable[tuple[int, bool]]:
+        """The nodes that share a version counter, and whether raising it breaks their own graph."""
         return ()
 
     def native_counts(self, target: object) -> Mapping[str, int]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
 from tensorscope._native.heap.memory import trusted_words
+from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD, find_route
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.scene import Scene
@@ -29,6 +30,8 @@ class PyarrowAdapter(Adapter):
         self._lib: Any = sys.modules[self.module]
         # By the address of the C++ buffer. The wrapper keeps that address from being reused.
         self._buffers: dict[int, tuple[int, object]] = {}
+        # A node, a buffer that it uses, and the array if that holds its values.
+        self._views: list[tuple[int, Any, Any]] = []
 
     def readers(self) -> Mapping[type, Reader]:
         lib = self._lib
@@ -64,24 +67,44 @@ class PyarrowAdapter(Adapter):
         kind = Kind(type_name(type(buffer)), Role.ARRAY, nbytes=max(buffer.size, 1))
         self.scene.heap.describe(node, kind, True)
         self._link(node, buffer)
+        self._views.append((node, buffer, None))
 
     def _read_array(self, node: int, array: Any) -> None:
         self._describe(node, array, Role.ARRAY)
-        for buffer in self._buffers_of(array):
-            self._link(node, buffer)
+        self._link_array(node, array)
 
     def _read_columns(self, node: int, value: Any) -> None:
         lib = self._lib
         if self._has_foreign_types and has_extension_type(value.__arrow_c_stream__()):
             self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
-            for address, nbytes in stream_spans(value.__arrow_c_stream__()):
+            for address, nbytes, _ in stream_spans(value.__arrow_c_stream__()):
                 self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
             return
         self._describe(node, value, Role.TABLE)
         for column in [value] if is_instance(value, lib.ChunkedArray) else value.columns:
             for chunk in column.chunks if is_instance(column, lib.ChunkedArray) else [column]:
-                for buffer in self._buffers_of(chunk):
-                    self._link(node, buffer)
+                self._link_array(node, chunk)
+
+    def _link_array(self, node: int, array: Any) -> None:
+        for position, buffer in enumerate(self._buffers_of(array)):
+            if buffer is not None:
+                self._link(node, buffer)
+                self._views.append((node, buffer, array if position == 1 else None))
+
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        for node, buffer, array in self._views:
+            address, nbytes = buffer.address, buffer.size
+            if address >= high or address + nbytes <= low:
+                continue
+            # Of fixed-width values, a slice sees only its own.
+            if (
+                array is not None
+                and self._lib._is_primitive(array.type.id)
+                and array.type.bit_width >= 8
+            ):
+                width = array.type.byte_width
+                address, nbytes = address + array.offset * width, len(array) * width
+            yield node, Footprint(address, (), (), nbytes)
 
     def _describe(self, node: int, value: Any, role: Role) -> None:
         name = type_name(type(value))
@@ -94,7 +117,7 @@ class PyarrowAdapter(Adapter):
 
     def _buffers_of(self, array: Any) -> Iterator[Any]:
         lib = self._lib
-        yield from (buffer for buffer in lib.Array.buffers(array) if buffer is not None)
+        yield from lib.Array.buffers(array)
         # Those include the children's buffers, but no dictionary's.
         if "dictionary<" in str(array.type):
             for dictionary in self._dictionaries_of(array):

@@ -13,7 +13,7 @@ from tensorscope.analysis.findings import find_suspects
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import referrers_of
-from tensorscope.capture.heap import Watched, capture, capture_watching
+from tensorscope.capture.heap import Forgetful, Watched, capture, capture_watching
 from tensorscope.capture.scope import caller_scope, checked_namespace, evaluate
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
@@ -36,7 +36,7 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
 
     A str is an expression, which is evaluated once, in `namespace` or else in the caller's scope.
     """
-    with CollectorPause():
+    with CollectorPause(), Forgetful():
         box = [target]
         del target
         found = _capture_target(box, namespace)
@@ -53,7 +53,7 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
 
     A str is an expression, which is evaluated once, in `namespace` or else in the caller's scope.
     """
-    with CollectorPause():
+    with CollectorPause(), Forgetful():
         box = [target]
         del target
         heap, watched, label, expression, _ = _capture_target(box, namespace)

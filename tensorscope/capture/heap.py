@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tensorscope._native.heap.extensions import link_hidden_fields
 from tensorscope._native.heap.holders import Holdings
 from tensorscope._native.heap.interpreter import CollectorPause, Interpreter
 from tensorscope._native.heap.memory import Memory
+from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.heap.reduce import Reduction
 from tensorscope._native.heap.table import Heap
 from tensorscope._native.heap.walk import Walk
@@ -44,6 +46,20 @@ def capture(namespace: dict[str, Any]) -> HeapGraph:
     return _guarded(namespace, [])[0]
 
 
+class Inquest(Protocol):
+    """Gathers further facts while the heap is pinned."""
+
+    def examine(self, scene: Scene, arrays: Arrays) -> None:
+        """Runs when the heap's table is complete."""
+
+    def renumber(self, new_number: Callable[[int], int | None]) -> None:
+        """Runs when the graph has been reduced."""
+
+
+def capture_with(namespace: dict[str, Any], inquest: Inquest) -> HeapGraph:
+    return _guarded(namespace, [], inquest)[0]
+
+
 def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, Watched]:
     """Takes the object out of `box`, which must be the only reference to it that we have."""
     graph, watched = _guarded(namespace, box)
@@ -51,21 +67,33 @@ def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[Heap
     return graph, watched
 
 
-def _guarded(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, Watched | None]:
-    try:
-        with _ONE_AT_A_TIME, CollectorPause(), Heap() as heap:
-            if box:
-                heap.watch(box.pop())
-            process.require_room_for_walk()
-            return _Capture(heap, namespace).run()
-    except BaseException as error:
-        # The shell stores the traceback, whose frames may refer to the user's objects.
-        traceback.clear_frames(error.__traceback__)
-        if type(error) is MemoryError:
+def _guarded(
+    namespace: dict[str, Any], box: list[object], inquest: Inquest | None = None
+) -> tuple[HeapGraph, Watched | None]:
+    with Forgetful(), _ONE_AT_A_TIME, CollectorPause(), Heap() as heap:
+        if box:
+            heap.watch(box.pop())
+        process.require_room_for_walk()
+        return _Capture(heap, namespace).run(inquest)
+
+
+class Forgetful:
+    """Lets no exception leave with our frames' locals, as the shell would store those."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: BaseException | None, frames: Any) -> None:
+        link = error
+        while link is not None and link.__traceback__ is not None:
+            if not link.__traceback__.tb_frame.f_code.co_filename.startswith(roots.OWN_FOLDER):
+                break
+            traceback.clear_frames(link.__traceback__)
+            link = link.__context__
+        if cls is MemoryError:
             raise OutOfMemoryError(
                 "There is too little memory left to walk the heap. Delete something large first."
             ) from None
-        raise
 
 
 class _Capture:
@@ -80,13 +108,17 @@ class _Capture:
         for note in notes:
             self._scene.note(note)
 
-    def run(self) -> tuple[HeapGraph, Watched | None]:
+    def run(self, inquest: Inquest | None) -> tuple[HeapGraph, Watched | None]:
         try:
             libraries, blocks = Libraries(self._scene), TrackedBlocks(self._scene)
             native_counts = libraries.native_counts(self._heap.watched)
             refcount = self._read_process(libraries, blocks)
             unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
+            if inquest is not None:
+                inquest.examine(self._scene, self._arrays)
             holders, reduction = self._reduce(libraries)
+            if inquest is not None:
+                inquest.renumber(reduction.renumbered_node)
             history = libraries.history(self._heap.watched)
             graph = self._to_model(reduction, holders, libraries, blocks)
         finally:

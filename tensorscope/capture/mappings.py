@@ -14,6 +14,7 @@ class _Mapping(NamedTuple):
     end: int
     first_start: int  # of the first mapping of the same shared memory
     is_file: bool
+    is_shared: bool  # with a file, or with any process that knows its name
 
 
 class Mappings:
@@ -31,7 +32,9 @@ class Mappings:
             start, end = (int(address, 16) for address in addresses.split(b"-"))
             identity = (device, inode, offset) if permissions.endswith(b"s") else (addresses,)
             is_file = not path.startswith(_MEMORY_FILES)
-            self._mappings.append(_Mapping(start, end, shared.setdefault(identity, start), is_file))
+            is_shared = permissions.endswith(b"s") and not path.startswith(b"/dev/zero")
+            first_start = shared.setdefault(identity, start)
+            self._mappings.append(_Mapping(start, end, first_start, is_file, is_shared))
         self._starts = [mapping.start for mapping in self._mappings]
 
     def _find(self, address: int) -> _Mapping | None:
@@ -41,6 +44,10 @@ class Mappings:
     def is_file(self, address: int) -> bool:
         mapping = self._find(address)
         return mapping is not None and mapping.is_file
+
+    def is_shared(self, address: int) -> bool:
+        mapping = self._find(address)
+        return mapping is not None and mapping.is_shared
 
     def canonical(self, address: int) -> int:
         """One address for all the mappings of a byte of shared memory."""

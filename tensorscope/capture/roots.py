@@ -73,6 +73,8 @@ def add_threads(scene: Scene, interpreter: Interpreter) -> None:
             if not code.co_filename.startswith(OWN_FOLDER):
                 heap.describe(node, Kind("frame", role, scene.describe_code(code)))
                 heap.link(holder, node, "")
+                if scene.caller is None and ident == threading.get_ident():
+                    scene.caller = node
 
 
 def _may_block(code: CodeType) -> bool:

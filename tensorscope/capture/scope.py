@@ -51,7 +51,7 @@ def parse(source: str, mode: str) -> Any:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
         what = "expression" if mode == "eval" else "statement"
-        raise UsageError(f"{_quoted(source)} is not a Python {what}: {reason}.") from None
+        raise UsageError(f"{quoted(source)} is not a Python {what}: {reason}.") from None
 
 
 def look_up(name: str, scope: Scope) -> object:
@@ -74,13 +74,13 @@ def evaluate(source: str, scope: Scope) -> object:
             failure = unknown_name(error.name, list(names))
         else:
             reason = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
-            failure = UsageError(f"{_quoted(source)} raised {reason}")
+            failure = UsageError(f"{quoted(source)} raised {reason}")
     finally:
         names.clear()
     # Raised out here, so that it does not keep the first error and its frames as its context.
     raise failure
 
 
-def _quoted(source: str) -> str:
+def quoted(source: str) -> str:
     text = " ".join(source.split())
     return f"`{text if len(text) <= 60 else text[:57] + '...'}`"

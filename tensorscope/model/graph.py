@@ -21,6 +21,9 @@ VIEW = EDGE_FLAGS["VIEW"]
 NO_POSITION = NO_NODE
 # In a step, where the expression so far goes. A step without it is appended.
 SUBJECT = "\0"
+# The steps into an autograd graph, and from its end to a leaf whose gradient it accumulates.
+GRAPH_STEP = ".grad_fn"
+LEAF_STEP = ".variable"
 
 
 class Role(StrEnum):

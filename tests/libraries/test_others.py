@@ -54,7 +54,6 @@ VIEWS = [
     "x = pa.DictionaryArray.from_arrays([0], pa.array(data))",
     "x = pa.ListArray.from_arrays([0, 1], pa.DictionaryArray.from_arrays([0], pa.array(data)))",
     "x = pa.array(data).to_numpy()[:2]",
-    "x = torch.from_dlpack(pa.array(data))",
     "x = xr.DataArray(data)[:3]",
     "x = xr.Dataset({'a': ('t', data)})",
     "x = sparse.csr_array((data, np.zeros(N, 'i4'), np.array([0, N], 'i4')))",
@@ -64,7 +63,15 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize("source", [*VIEWS, "x = pl.Series(data)", "x = pl.DataFrame({'a': data})"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        *VIEWS,
+        "x = torch.from_dlpack(pa.array(data))",
+        "x = pl.Series(data)",
+        "x = pl.DataFrame({'a': data})",
+    ],
+)
 def test_an_array_that_a_library_shares_has_two_holders(build, source):
     assert holders_of(build(source), SIZE) == ["data", "x"]
 

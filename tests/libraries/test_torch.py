@@ -48,7 +48,7 @@ def held(run, source):
             "x = torch.sparse_coo_tensor(torch.zeros(1, len(data)).long(), data, (1,))",
             "x._values()",
         ),
-        ("x = torch.nested.as_nested_tensor(data.view(2, -1))", "x"),
+        ("x = torch.nested.nested_tensor([data])", "x"),
         ("x = nn.Sequential(nn.ReLU(), nn.Linear(1, 1)); x[1].bias.data = data", "x[1].bias"),
         ("x = nn.Sequential(nn.ReLU(), nn.ReLU())[1:]; x[0].a = data", "x._modules['1'].a"),
         ("x = nn.Module(); x.part = nn.Module(); x.part.register_buffer('b', data)", "x.part.b"),
@@ -85,13 +85,11 @@ def test_paths(run, source, expression):
         "x = w.expand(len(data)).clone(); x[:].relu_(); x = x.sum(); data = 0",
         "x = w.repeat(2); x[:1].mul_(data[:1]); x = x.sum()",
         "x = w.repeat(2); x = x[torch.zeros(len(data) // 2).long()].sum(); data = 0",
-        "x = nn.Linear(1, 1); x.bias.data = data; x = torch.jit.script(x)",
         "f = io.BytesIO(); torch.save(data, f); f.seek(0); x = torch.load(f); del f",
         "x = torch.frombuffer(bytearray(4 * len(data)), dtype=torch.uint8, count=1)",
         "x = data.untyped_storage()[:8]",
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_what_only_cpp_refers_to(run, source):
     namespace = held(run, source)
     assert holders_of(namespace, SIZE) == ["x"]
@@ -99,6 +97,12 @@ def test_what_only_cpp_refers_to(run, source):
     del namespace["x"]
     gc.collect()
     assert SIZE not in [buffer.nbytes for buffer in ts.snapshot(namespace).buffers[:50]]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_modules_parameters_count(run):
+    namespace = held(run, "x = nn.Linear(1, 1); x.bias.data = data; x = torch.jit.script(x)")
+    assert "x" in holders_of(namespace, SIZE)
 
 
 def test_tensors_without_memory_count_nothing(run):

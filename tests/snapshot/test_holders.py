@@ -147,13 +147,15 @@ def test_whatever_a_thread_is_doing_it_is_not_native(work):
     threading.Thread(target=work, args=([allocate()], started, stop), name="worker").start()
     started.get()
     try:
-        assert holders_of({}, SIZE) == ["worker"]
+        # The Thread object, which threading keeps, has the arguments too.
+        assert [name for name in holders_of({}, SIZE) if name != "threading"] == ["worker"]
     finally:
         stop.put(None)
         next(thread for thread in threading.enumerate() if thread.name == "worker").join()
 
 
 def test_garbage_holds_but_does_not_stop_a_name_from_freeing():
+    gc.collect()
     gc.disable()
     try:
         namespace = {"x": allocate()}
@@ -219,7 +221,10 @@ def test_results_are_immutable_and_ready_for_json():
         (lambda snapshot: snapshot.freed_by("nope"), "no variable named 'nope'"),
         (lambda snapshot: snapshot.freed_by(3), "Holder or a variable's name"),
         (lambda snapshot: snapshot.why(np.zeros(1)), "no live objects"),
-        (lambda snapshot: snapshot.why(ts.snapshot({}).buffers[0]), "another snapshot"),
+        (
+            lambda snapshot: snapshot.why(ts.snapshot({"x": allocate()}).buffers[0]),
+            "another snapshot",
+        ),
         (lambda snapshot: snapshot.diff(None), "another snapshot"),
         (lambda snapshot: ts.snapshot([]), "must be a dict, not list"),
     ],

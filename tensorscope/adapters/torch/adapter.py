@@ -7,13 +7,16 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.numpy import describe_layout
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import getter, is_instance, stored_attributes, type_name
 from tensorscope.adapters.torch.autograd import Autograd
+from tensorscope.adapters.torch.layout import version_counter
 from tensorscope.adapters.torch.storages import Storages
-from tensorscope.model.graph import HIDDEN, VIEW, DeviceTotals, Kind, Role
+from tensorscope.adapters.torch.views import layout_of, may_be_stale, view_origin
+from tensorscope.model.graph import HIDDEN, NO_POSITION, VIEW, DeviceTotals, Kind, Role
 
 _MEMBER_TABLES = ("_modules", "_parameters", "_buffers")
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -43,7 +46,7 @@ class TorchAdapter(Adapter):
         self._is_leaf, self._retains_grad, self._grad, self._grad_fn = (
             getter(base, name) for name in ("is_leaf", "retains_grad", "grad", "grad_fn")
         )
-        self._view_base, self._version = getter(base, "_base"), getter(base, "_version")
+        self._view_base = getter(base, "_base")
         self._is_nested = getter(base, "is_nested")
         self._kinds: dict[tuple[int, object, object], Kind] = {}
         self._has_graph = False
@@ -62,6 +65,7 @@ class TorchAdapter(Adapter):
         return {
             self._base: self._read_tensor,
             self._torch._C.StorageBase: self._read_storage,
+            self._torch._C._autograd.SavedTensor: self._read_saved,
             self._torch.nn.Module: self._read_layer,
             self._torch._C.ScriptModule: self._read_script_module,
         }
@@ -103,14 +107,14 @@ class TorchAdapter(Adapter):
         base = self._view_base(tensor)
         if base is not None:
             self._hold_tensor(node, base, "._base", HIDDEN | VIEW)
+        if base is not None and may_be_stale(tensor, base):
+            return  # the base's graph includes the view's old one
         is_leaf = self._is_leaf(tensor)
         if is_leaf or self._retains_grad(tensor):
             grad = self._grad(tensor)
             if grad is not None:
                 self._hold_tensor(node, grad, ".grad", HIDDEN)
-        # After a write to its base, asking a view for its grad_fn builds a new one, or raises.
-        # The base's graph includes the old one.
-        if not is_leaf and (base is None or self._version(tensor) == 0):
+        if not is_leaf:
             self._autograd.read_from(node, self._grad_fn(tensor), device)
 
     def _hold_tensor(self, node: int, tensor: object, step: str, flags: int) -> None:
@@ -158,6 +162,10 @@ class TorchAdapter(Adapter):
         device = str(getter(base, "device")(storage))
         self._storages.link_storage(node, storage, device)
 
+    def _read_saved(self, node: int, saved: object) -> None:
+        # A checkpoint keeps its inputs in these.
+        self._autograd.hold_saved(node, saved, ".data", NO_POSITION)
+
     def _read_layer(self, node: int, layer: object) -> None:
         self._describe_hooks(map(stored_attributes(layer).get, _HOOK_TABLES))
 
@@ -187,6 +195,27 @@ class TorchAdapter(Adapter):
             span = self._storages.span_of(node)
             if span is not None:
                 yield node, *span
+
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        heap = self.scene.heap
+        with self.reading():
+            for node, address, nbytes in self._storages.users_between(device, low, high):
+                tensor = heap.object(node)
+                if is_instance(tensor, self._base) and not self._is_nested(tensor):
+                    yield node, layout_of(tensor, address).footprint()
+                else:
+                    yield node, Footprint(address, (), (), nbytes)
+
+    def versioned(self, counter: int) -> Iterable[tuple[int, bool]]:
+        requires_grad = getter(self._base, "requires_grad")
+        with self.reading():
+            for address, node in self._storages.tensors.items():
+                if version_counter(address) == counter:
+                    tensor = self.scene.heap.object(node)
+                    yield (
+                        node,
+                        tensor is not None and requires_grad(tensor) and bool(view_origin(tensor)),
+                    )
 
     def native_counts(self, target: object) -> Mapping[str, int]:
         if not is_instance(target, self._base):

@@ -15,10 +15,11 @@ from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import base_classes, getter, type_name
 from tensorscope.adapters.torch.layout import autograd_layout
 from tensorscope.adapters.torch.storages import Storages
-from tensorscope.model.graph import HIDDEN, NO_POSITION, Kind, Role
+from tensorscope.model.graph import GRAPH_STEP, HIDDEN, LEAF_STEP, NO_POSITION, Kind, Role
 
 _RAW = "_raw_saved_"
 _LARGEST_NODE_WORDS = 160
+_MOST_HOOKS = 1000
 
 
 class _NodeType(NamedTuple):
@@ -46,7 +47,7 @@ class Autograd:
 
     def read_from(self, tensor_node: int, function: object, device: str) -> None:
         """Link a tensor to its grad_fn, and read all of the graph behind it that is new."""
-        pending = [(tensor_node, function, ".grad_fn")]
+        pending = [(tensor_node, function, GRAPH_STEP)]
         while pending:
             source, function, step = pending.pop()
             node = self._scene.hold(source, function, step)
@@ -61,7 +62,7 @@ class Autograd:
             for saved_step, get in node_type.saved:
                 self._read_saved(node, function, saved_step, get)
             if node_type.kind.type == "AccumulateGrad":
-                self.hold_tensor(node, function.variable, ".variable")  # type: ignore[attr-defined]
+                self.hold_tensor(node, function.variable, LEAF_STEP)  # type: ignore[attr-defined]
             self._read_struct(node, function, node_type, device)
 
     def hold_tensor(
@@ -88,12 +89,12 @@ class Autograd:
         except RuntimeError:  # backward() has released them
             return
         if type(saved) is not tuple:
-            self._hold_saved(node, saved, step, NO_POSITION)
+            self.hold_saved(node, saved, step, NO_POSITION)
             return
         for position, item in enumerate(saved):
-            self._hold_saved(node, item, step, position)
+            self.hold_saved(node, item, step, position)
 
-    def _hold_saved(self, node: int, saved: Any, step: str, position: int) -> None:
+    def hold_saved(self, node: int, saved: Any, step: str, position: int) -> None:
         value = None if saved is None else saved.data
         if value is None and (saved is None or saved.unpack_hook is None):
             return
@@ -115,7 +116,7 @@ class Autograd:
         address = trusted_words(id(function) + index * WORD, 1)[0]
         for vector in layout.hook_vectors:
             begin, end = trusted_words(address + vector * WORD, 2)
-            for hook in range(begin, end, WORD):
+            for hook in range(begin, end, WORD)[:_MOST_HOOKS]:
                 hooks = follow(self._scene.memory, hook, (0, layout.hook_dict))
                 self._hold_address(node, hooks, ".<hooks>")
         if node_type.kind.type == "CopySlices":

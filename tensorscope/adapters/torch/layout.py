@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import _thread
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tensorscope._native.heap.memory import Memory, trusted_words
-from tensorscope.adapters.pointers import Route, find_route, follow
+from tensorscope.adapters.pointers import WORD, Route, find_route, follow
 
 _T = TypeVar("_T")
 _NODE_WORDS = 96
+_SAMPLES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +52,11 @@ class AutogradLayout:
 class Probe(Generic[_T]):
     """Measures once. A failure is remembered as None."""
 
-    def __init__(self, measure: Callable[[Any, Memory], _T]) -> None:
+    def __init__(self, measure: Callable[[Any, Any], _T]) -> None:
         self._measure = measure
         self._results: list[_T | None] = []
 
-    def __call__(self, memory: Memory) -> _T | None:
+    def __call__(self, memory: Memory | None) -> _T | None:
         # A new thread has none of the user's modes, hooks, profilers or autograd sequence numbers.
         if not self._results:
             done = _thread.allocate_lock()
@@ -63,13 +65,20 @@ class Probe(Generic[_T]):
             done.acquire()
         return self._results[0]
 
-    def _run(self, memory: Memory, done: _thread.LockType) -> None:
+    def _run(self, memory: Memory | None, done: _thread.LockType) -> None:
         try:
-            self._results.append(self._measure(sys.modules["torch"], memory))
-        except Exception:
-            self._results.append(None)
+            # A stale pointer in a sample's padding can offer a false route, but not every time.
+            votes = Counter(self._attempt(memory) for _ in range(_SAMPLES))
+            ((layout, count),) = votes.most_common(1)
+            self._results.append(layout if count > _SAMPLES // 2 else None)
         finally:
             done.release()
+
+    def _attempt(self, memory: Memory | None) -> _T | None:
+        try:
+            return self._measure(sys.modules["torch"], memory)
+        except Exception:
+            return None
 
 
 def _sample(torch: Any, requires_grad: bool = False) -> Any:
@@ -99,6 +108,22 @@ def storage_layout(torch: Any, memory: Memory) -> StorageLayout:
 
 
 @Probe
+def version_word(torch: Any, memory: None) -> int:
+    """The word of a tensor that detach() shares and .data does not."""
+    tensor = _sample(torch)
+    aliases = [tensor, tensor.detach(), tensor.data]
+    original, detached, data = (trusted_words(alias._cdata, 8) for alias in aliases)
+    (word,) = (i for i in range(2, 8) if original[i] == detached[i] != data[i])
+    return word
+
+
+def version_counter(tensor_address: int) -> int | None:
+    """The identity of a live tensor's version counter, or 0 if it has none."""
+    word = version_word(None)
+    return None if word is None else trusted_words(tensor_address, word + 1)[word]
+
+
+@Probe
 def autograd_layout(torch: Any, memory: Memory) -> AutogradLayout:
     def hook_route(node: object, handle: Any, wrapper_words: int) -> Route:
         widths = (wrapper_words, _NODE_WORDS, 1, 2)
@@ -111,13 +136,19 @@ def autograd_layout(torch: Any, memory: Memory) -> AutogradLayout:
 
     leaf = _sample(torch, requires_grad=True)
     result, custom = leaf.clone(), Custom.apply(leaf)
-    node, words = result.grad_fn, type(result.grad_fn).__basicsize__ // 8
+    node, words = result.grad_fn, type(result.grad_fn).__basicsize__ // WORD
     routes = [
         hook_route(node, register(print), words)
         for register in (result.register_hook, node.register_hook, node.register_prehook)
     ]
-    custom_words = torch._C._FunctionBase.__basicsize__ // 8
-    custom_route = hook_route(custom.grad_fn, custom.register_hook(print), custom_words)
+    if len({(route[0], *route[2:]) for route in routes}) != 1:
+        raise LookupError("a node's hooks are not laid out alike")
+    custom_hooks = id(custom.register_hook(print).hooks_dict_ref())
+    (custom_node,) = (
+        word
+        for word in range(2, torch._C._FunctionBase.__basicsize__ // WORD)
+        if follow(memory, id(custom.grad_fn), (word, *routes[0][1:])) == custom_hooks
+    )
 
     def pack(value: object) -> None:
         return None
@@ -132,7 +163,7 @@ def autograd_layout(torch: Any, memory: Memory) -> AutogradLayout:
     node_vtable = trusted_words(follow(memory, id(product.grad_fn), routes[0][:1]), 1)[0]
     return AutogradLayout(
         builtin_node=routes[0][0],
-        custom_node=custom_route[0],
+        custom_node=custom_node,
         hook_vectors=tuple(route[1] for route in routes),
         hook_dict=routes[0][3],
         pack_hook=find_route(memory, id(saved), id(pack), (3, 8, 4)),

@@ -31,7 +31,7 @@ class Storages:
         self._use_counts: dict[int, int] = {}
         self._use_count = sys.modules["torch"]._C._storage_Use_Count
         # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
-        self._tensors: dict[int, int] = {}
+        self.tensors: dict[int, int] = {}
         self.owners: Counter[int] = Counter()
         if self._layout is None:
             scene.note(
@@ -40,7 +40,7 @@ class Storages:
             )
 
     def add_tensor(self, node: int, address: int, use_count: int) -> None:
-        self._tensors[address] = node
+        self.tensors[address] = node
         if use_count > 1:
             self.owners[address] += use_count - 1
 
@@ -135,7 +135,7 @@ class Storages:
         layout = self._layout
         if layout is None or self._scene.memory.words(address, 1)[0] != layout.tensor_vtable:
             return
-        if address not in self._tensors or self.owners[address] > 0:
+        if address not in self.tensors or self.owners[address] > 0:
             self._heap.link(node, self._adopt(address, device), step, HIDDEN | INFERRED)
 
     def _storage_address(self, tensor: int) -> int:
@@ -144,10 +144,10 @@ class Storages:
 
     def _adopt(self, address: int, device: str) -> int:
         self.owners[address] -= 1
-        if address not in self._tensors:
-            self._tensors[address] = self._heap.virtual(_UNWRAPPED)
-            self._link(self._tensors[address], self._storage_address(address), device)
-        return self._tensors[address]
+        if address not in self.tensors:
+            self.tensors[address] = self._heap.virtual(_UNWRAPPED)
+            self._link(self.tensors[address], self._storage_address(address), device)
+        return self.tensors[address]
 
     # Reconciliation
 
@@ -155,7 +155,7 @@ class Storages:
         """Record the C++ owners that no edge stands for, so that they get a `native` holder."""
         for address, count in self.owners.items():
             if count > 0:
-                self._heap.add_unexplained(self._tensors[address], count)
+                self._heap.add_unexplained(self.tensors[address], count)
         for address, count in self._unexplained_users():
             node = self._nodes[address]
             assert node is not None
@@ -167,6 +167,17 @@ class Storages:
         for address, users in self._users.items():
             if self._use_counts[address] > users:
                 yield address, self._use_counts[address] - users
+
+    def users_between(self, device: str, low: int, high: int) -> Iterator[tuple[int, int, int]]:
+        """Each node whose storage lies between two addresses, with that storage's span."""
+        spans = {
+            storage: (address, nbytes)
+            for storage, (own_device, address, nbytes) in self._spans.items()
+            if own_device == device and address < high and low < address + nbytes
+        }
+        for node, storage in self._storage_of.items() if spans else ():
+            if storage in spans:
+                yield node, *spans[storage]
 
     def span_of(self, node: int) -> tuple[str, int, int] | None:
         """The device, address and size of a storage, or of a tensor's storage."""

@@ -10,15 +10,13 @@ from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect, quoted_list
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
-from tensorscope.model.graph import BORROWED, Role
+from tensorscope.model.graph import BORROWED, GRAPH_STEP, Role
 from tensorscope.model.units import format_bytes, plural
-
-_GRAPH = ".grad_fn"
 
 
 def autograd_graphs(inquiry: Inquiry) -> Iterator[Suspect]:
     ledger = inquiry.ledger
-    edges = ledger.edges_with_step(_GRAPH)
+    edges = ledger.edges_with_step(GRAPH_STEP)
     if not edges:
         return
     tensors = numbers(map(ledger.graph.source, edges))
@@ -57,11 +55,11 @@ def orphaned_optimizers(inquiry: Inquiry) -> Iterator[Suspect]:
     optimizers = ledger.with_role(Role.OPTIMIZER)
     if not optimizers:
         return
-    edges = ledger.edges_from(optimizers) + ledger.edges_with_step(_GRAPH)
+    edges = ledger.edges_from(optimizers) + ledger.edges_with_step(GRAPH_STEP)
     orphans = ledger.surviving(edges).among(ledger.with_role(Role.PARAMETER), False)
     stale = ledger.leading_to(orphans).among(optimizers)
     behind = Reach(ledger.graph, stale, BORROWED).among(inquiry.freed_by_cutting(edges))
-    gates = numbers([*stale, *map(ledger.graph.source, ledger.edges_with_step(_GRAPH))])
+    gates = numbers([*stale, *map(ledger.graph.source, ledger.edges_with_step(GRAPH_STEP))])
     for case in inquiry.cases(behind, gates):
         direct = all(map(_is_direct, case.trails))
         cuts = ledger.edges_from(case.holders)

@@ -1,0 +1,1 @@
+"""Which bytes a write touches, and who else sees them."""

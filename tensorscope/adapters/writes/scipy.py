@@ -1,0 +1,52 @@
+"""Writes to SciPy's sparse arrays, which keep their values in NumPy arrays."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from tensorscope.adapters.stored import is_instance, stored_attributes
+from tensorscope.adapters.writes.numpy import ArrayTarget, is_scalar
+from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
+from tensorscope.model.writes import NO_INDEX, Undecided
+
+_RESTRUCTURING = ("sort_indices", "sum_duplicates", "eliminate_zeros", "setdiag", "prune", "resize")
+_INSERTS = "Setting an entry that is not stored yet rebuilds the arrays instead."
+
+
+def target_for(value: Any) -> Target | None:
+    base = sys.modules["scipy.sparse._base"]._spbase
+    return _SparseTarget(value) if is_instance(value, base) else None
+
+
+class _SparseTarget(Target):
+    def plan(self, write: Write) -> Plan:
+        if write.how == "method" and write.name not in _RESTRUCTURING:
+            raise NotAWrite
+        state = stored_attributes(self.value)
+        if "indptr" not in state and (
+            write.how != "operator" or "rows" in state or "data" not in state
+        ):
+            raise Undecided("this write is understood only for the compressed sparse formats")
+        if not type(self.value).__module__.startswith("scipy."):
+            raise Undecided("a subclass of a sparse array could do anything")
+
+        if write.how == "operator" and write.index is NO_INDEX:
+            scalar = write.value is not None and is_scalar(write.value.sample)
+            if write.name in ("mul", "truediv") and write.value is None:
+                raise Undecided("SciPy scales in place only by a scalar, and this may not be one")
+            if write.name in ("add", "sub") and scalar and write.value and write.value.sample != 0:
+                return Plan().add("forbidden", "SciPy does not add a scalar to a sparse array")
+            if not (write.name in ("mul", "truediv") and scalar):
+                return Plan().add("copies", "SciPy builds a new array, and the name gets that")
+            return ArrayTarget.of(state["data"]).plan(write)
+
+        names = ("data", "indices", "indptr") if write.how == "method" else ("data",)
+        plans = [ArrayTarget.of(state[name]).plan(Write("any")) for name in names]
+        return replace(
+            plans[0],
+            regions=[region for plan in plans for region in plan.regions],
+            reasons=[reason for plan in plans for reason in plan.reasons],
+            notes=[_INSERTS] if write.index is not NO_INDEX else [],
+        )

@@ -1,0 +1,1 @@
+"""The live facts about one in-place write. Nothing is ever written to find them."""

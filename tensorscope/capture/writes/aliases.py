@@ -1,0 +1,195 @@
+"""Find everything in the heap that a planned write bears on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.heap.ndarray import Arrays
+from tensorscope._native.writes.aliases import footprint_of, overlapping_views
+from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.scene import Scene
+from tensorscope.capture.heap import capture_with
+from tensorscope.capture.mappings import Mappings
+from tensorscope.capture.scope import Scope
+from tensorscope.capture.writes.statement import Statement, understand
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import HeapGraph
+from tensorscope.model.writes import Alias, Cover, Reason, WriteFacts
+
+UNCHECKED = (
+    "The right-hand side could not be checked without running it, so it may still be refused."
+)
+_MOST_RANGES = 256
+_MOST_COVERS = 200
+
+
+def capture_write(source: str, scope: Scope) -> tuple[HeapGraph, WriteFacts]:
+    inquest = _WriteInquest(understand(source, scope), scope)
+    return capture_with(scope.namespace, inquest), inquest.facts
+
+
+class _WriteInquest:
+    def __init__(self, statement: Statement, scope: Scope) -> None:
+        self._statement, self._plan, self._scope = statement, statement.plan, scope
+        self._reasons = list(self._plan.reasons)
+        self._aliases: dict[int, Alias] = {}
+        self._covers: dict[int, Cover] = {}
+        self._buffers: list[tuple[int, int, Cover]] = []
+
+    def examine(self, scene: Scene, arrays: Arrays) -> None:
+        heap, plan = scene.heap, self._plan
+        self._caller = scene.caller
+        self._named = self._named_nodes(scene)
+        copies = any(reason.verdict == "copies" for reason in plan.reasons)
+        regions = [] if copies else plan.regions
+        self._written_bytes = sum(each.nbytes or each.element_bytes for _, each, _ in regions)
+        self._own = {heap.node(region.array) for region in regions}
+        self._causes = [heap.node(cause) for cause in plan.causes]
+
+        by_device: dict[str, list[Footprint]] = defaultdict(list)
+        for device, footprint, _ in regions:
+            by_device[device] += [footprint] if footprint.element_bytes else []
+        for device, written in by_device.items():
+            if written:
+                self._check_mapping(device, written)
+                self._find_aliases(scene, arrays, device, written)
+        if plan.version_counter and regions:
+            self._find_versioned(scene, plan.version_counter)
+        if plan.changes_object and not regions:
+            self._own = {self._named[-1][0]}
+            self._aliases = dict.fromkeys(self._own, Alias(0))
+        named = (node for node, _ in self._named)
+        for node in {*self._aliases, *self._covers, *self._own, *self._causes, *named}:
+            heap.keep(node)
+
+    def _named_nodes(self, scene: Scene) -> list[tuple[int, str]]:
+        """From the holder, frame or globals in which the statement's first name is found."""
+        if not self._statement.chain:
+            return []
+        (value, name), *rest = self._statement.chain
+        variable = scene.holders.get(Holder("variable", name))
+        if name in self._scope.locals:
+            start, step = scene.caller, f".f_locals[{name!r}]"
+        elif self._scope.globals is scene.namespace and variable is not None:
+            start, step = variable, name
+        else:
+            start, step = scene.heap.node(self._scope.globals), f"[{name!r}]"
+        named = [(scene.heap.node(each), text) for each, text in [(value, step), *rest]]
+        return named if start is None else [(start, ""), *named]
+
+    def _check_mapping(self, device: str, written: list[Footprint]) -> None:
+        mappings = Mappings() if device == "cpu" else None
+        if mappings and mappings.is_shared(written[0].low):
+            if mappings.is_file(written[0].low):
+                self._reasons.append(Reason("shared", "the write also changes the file on disk"))
+            else:
+                self._reasons.append(Reason("unknown", "other processes may map this memory too"))
+
+    def _find_aliases(
+        self, scene: Scene, arrays: Arrays, device: str, written: list[Footprint]
+    ) -> None:
+        heap = scene.heap
+        low, high = min(each.low for each in written), max(each.high for each in written)
+        owners = heap.owners_within(device, Numbers("Q", [low]), Numbers("Q", [high]))
+        overlaps = overlapping_views(heap, arrays, written) if device == "cpu" else {}
+        footprints: dict[int, list[Footprint]] = defaultdict(list)
+        for node, footprint in _other_views(scene, device, owners, low, high):
+            footprints[node].append(footprint)
+        for node, views in footprints.items():
+            shared = [view.overlap(each) for view in views for each in written]
+            if any(nbytes != 0 for nbytes in shared):
+                overlaps[node] = None if None in shared else sum(filter(None, shared))
+        self._aliases |= {node: Alias(nbytes) for node, nbytes in overlaps.items()}
+
+        # Even one element of an expanded array is many, so it is the whole array that matters.
+        for node in self._own:
+            native = footprint_of(heap, arrays, node)
+            self._check_elements(footprints.get(node, written) if native is None else [native])
+
+        # For drawing, neighbours that the write misses matter too.
+        whole = [Footprint(address, (), (), nbytes) for _, _, address, nbytes in owners[:8]]
+        for buffer in whole:
+            cover = _cover([each for each in written if each.overlap(buffer) != 0])
+            self._buffers += [(buffer.low, buffer.high - buffer.low, cover)] if cover.ranges else []
+        nearby = (
+            overlapping_views(heap, arrays, whole)
+            if len(overlaps) < _MOST_COVERS and device == "cpu"
+            else {}
+        )
+        for node in islice({**overlaps, **nearby, **footprints}, _MOST_COVERS):
+            native = footprint_of(heap, arrays, node)
+            self._covers[node] = _cover(footprints[node] if native is None else [native])
+
+    def _check_elements(self, footprints: list[Footprint]) -> None:
+        if any(each.nbytes is None for each in footprints):
+            text = "its strides are too irregular to check in time"
+            self._reasons.append(Reason("unknown", text))
+        elif any(each.nbytes != each.element_bytes for each in footprints):
+            text = "its elements share memory, so writing one changes others"
+            self._reasons.append(Reason("shared", text))
+
+    def _find_versioned(self, scene: Scene, counter: int) -> None:
+        for adapter in scene.adapters:
+            with scene.tolerating(adapter.library):
+                for node, fragile in adapter.versioned(counter):
+                    nbytes = self._aliases.get(node, Alias(0)).nbytes
+                    self._aliases[node] = Alias(nbytes, True, fragile)
+
+    def renumber(self, new_number: Callable[[int], int | None]) -> None:
+        """Nodes that no holder reaches are dropped."""
+
+        def kept(nodes: Iterable[int]) -> Iterator[tuple[int, int]]:
+            return ((old, new) for old in nodes if (new := new_number(old)) is not None)
+
+        plan, steps = self._plan, dict(self._named)
+        self.facts = WriteFacts(
+            reasons=tuple(dict.fromkeys(self._reasons)),
+            notes=tuple(dict.fromkeys(plan.notes + ([] if plan.checked else [UNCHECKED]))),
+            named=tuple((new, steps[old]) for old, new in kept(node for node, _ in self._named)),
+            caller=None if self._caller is None else new_number(self._caller),
+            own=frozenset(new for _, new in kept(self._own)),
+            aliases={new: self._aliases[old] for old, new in kept(self._aliases)},
+            buffers=tuple(self._buffers),
+            covers={new: self._covers[old] for old, new in kept(self._covers)},
+            written_bytes=self._written_bytes,
+            causes=tuple(new for _, new in kept(self._causes)),
+            copies_if_shared=plan.copies_if_shared,
+            needs_sole_reference=plan.needs_sole_reference,
+            fixes=self._statement.fixes,
+        )
+
+
+def _other_views(
+    scene: Scene, device: str, owners: list[tuple[int, int, int, int]], low: int, high: int
+) -> Iterator[tuple[int, Footprint]]:
+    """What the arrays of other libraries cover, and owners such as a bytearray."""
+    listed = set()
+    # The whole buffer, for the sake of the neighbours.
+    low = min([low, *(address for _, _, address, _ in owners)])
+    high = max([high, *(address + nbytes for _, _, address, nbytes in owners)])
+    for adapter in scene.adapters:
+        with scene.tolerating(adapter.library):
+            for node, footprint in adapter.views(device, low, high):
+                listed.add(node)
+                if footprint.low < high and low < footprint.high:
+                    yield node, footprint
+    for claim in scene.claims:
+        inside = (
+            claim.device == device and claim.address < high and low < claim.address + claim.nbytes
+        )
+        if inside and claim.node not in listed and not claim.leak:
+            yield claim.node, Footprint(claim.address, (), (), claim.nbytes)
+    for _, node, address, nbytes in owners:
+        if scene.heap.object(node) is not None:
+            yield node, Footprint(address, (), (), nbytes)
+
+
+def _cover(footprints: list[Footprint]) -> Cover:
+    parts = [
+        each.ranges(max(_MOST_RANGES // len(footprints), 1)) for each in footprints[:_MOST_RANGES]
+    ]
+    ranges = tuple(span for spans, _ in parts for span in spans)
+    return Cover(ranges, min((density for _, density in parts), default=1.0))

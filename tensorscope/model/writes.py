@@ -1,0 +1,98 @@
+"""What is known about one in-place write."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from tensorscope.model.findings import Holder
+
+Verdict = Literal["safe", "shared", "forbidden", "copies", "unknown"]
+# The first of these that has a reason is the verdict.
+PRECEDENCE: tuple[Verdict, ...] = ("forbidden", "copies", "shared", "unknown", "safe")
+
+
+class Reason(NamedTuple):
+    verdict: Verdict
+    text: str
+
+
+class Undecided(Exception):
+    """Ends the study of a write early, with a reason."""
+
+    def __init__(self, text: str, verdict: Verdict = "unknown") -> None:
+        self.reason = Reason(verdict, text)
+
+
+class Marker(Enum):
+    NO_INDEX = "no index"
+    DATA = "a value that only running code could give"
+
+
+NO_INDEX, DATA = Marker.NO_INDEX, Marker.DATA
+
+
+@dataclass(frozen=True, slots=True)
+class Affected:
+    """Something else that a write changes: `nbytes` of its data, or its backward()."""
+
+    holder: Holder
+    expression: str
+    nbytes: int
+
+
+class Alias(NamedTuple):
+    """How a write bears on another node."""
+
+    nbytes: int | None  # None if the overlap is too hard to count
+    same_version: bool = False  # the write raises its autograd version counter
+    fragile: bool = False  # a view whose own graph that makes unusable
+
+
+class Cover(NamedTuple):
+    """The addresses that a node covers. `density` is the share of them that it really does."""
+
+    ranges: tuple[tuple[int, int], ...]
+    density: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """One array's bytes within a strip, as offsets."""
+
+    label: str
+    holder: Holder | None  # None for the write itself
+    overlap: int
+    ranges: tuple[tuple[int, int], ...]
+    density: float
+
+
+@dataclass(frozen=True, slots=True)
+class Strip:
+    """A buffer, with the write first and then each array that views it."""
+
+    nbytes: int
+    lanes: tuple[Lane, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class WriteFacts:
+    """Nodes are those of the snapshot that was taken with these facts."""
+
+    reasons: tuple[Reason, ...]  # what the target's library says
+    notes: tuple[str, ...]
+    # The nodes that the statement names, from its scope to its target, each with its step.
+    named: tuple[tuple[int, str], ...] = ()
+    caller: int | None = None  # the frame in which it would run
+    own: frozenset[int] = frozenset()  # the target's own arrays
+    aliases: Mapping[int, Alias] = field(default_factory=dict)
+    # For each buffer: its address and size, and what the write covers of it.
+    buffers: tuple[tuple[int, int, Cover], ...] = ()
+    covers: Mapping[int, Cover] = field(default_factory=dict)  # of some arrays in those buffers
+    written_bytes: int = 0
+    causes: tuple[int, ...] = ()  # whose holders make the library copy
+    copies_if_shared: bool = False
+    needs_sole_reference: bool = False
+    fixes: Mapping[Verdict, str] = field(default_factory=dict)

@@ -1,0 +1,141 @@
+"""Ask about a write through a random chain of views, then really write, and compare."""
+
+import collections
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import tensorscope as ts
+
+torch = pytest.importorskip("torch")
+
+ARRAY_STEPS = """
+    {}[1:] {}[:2] {}[::2] {}[1::2] {}[::-1] {}[...,1:] {}[...,::2] {}[...,0] {}[0] {}[None] {}.T {}
+    {}.reshape(-1) {}.reshape(2,-1) {}.copy() {}.ravel("F") {}.diagonal() {}.astype("f8",copy=False)
+    np.broadcast_to({},(2,*{}.shape)) np.asarray(memoryview({})) np.from_dlpack({})
+    np.lib.stride_tricks.sliding_window_view({},2,-1,writeable=True)
+    torch.from_numpy({}) torch.from_numpy({}) torch.as_tensor({})
+""".split()
+TENSOR_STEPS = """
+    {}[1:] {}[:2] {}[::2] {}[1::2] {}[...,1:] {}[...,::2] {}[...,0] {}[0] {}[None] {}.t() {}
+    {}.reshape(-1) {}.view(2,-1) {}.clone() {}.contiguous() {}.detach() {}.data {}.diagonal()
+    {}.expand(2,*{}.shape) {}.unfold(-1,2,1) {}.chunk(2)[0] {}.unbind()[-1] {}.detach().numpy()
+    np.from_dlpack({}.detach()) torch.from_dlpack({}.detach()) untracked(lambda:{}[1:])
+""".split()
+GRAPH_STEPS = """
+    {}*w ({}*w).sum() {}+w ({}+w).exp() ({}+w).relu() ({}+w).sin() {}.detach().requires_grad_()
+""".split()
+WRITES = ["x += 1", "x *= 3", "x[0] = -5", "x[1:] -= 7", "x[..., ::2] = -5", "x[[0]] = -5"]
+PRELUDE = """
+import numpy as np, torch
+w = torch.full((), 0.5, dtype=torch.float64, requires_grad=True)
+untracked = torch.no_grad()(lambda make: make())
+"""
+
+
+def build(generator):
+    """Returns a namespace with x and some of its relatives, and the source that made it."""
+    start = generator.choice(
+        ["np.arange(1.0, 25).reshape(4, 6) / 50", "torch.arange(1.0, 25).double().view(4, 6) / 50"]
+    )
+    lines, namespace = [f"v0 = {start}"], {}
+    exec(PRELUDE + lines[0], namespace)
+    steps = TENSOR_STEPS + GRAPH_STEPS * generator.choice([0, 2])
+    for _ in range(generator.randint(1, 7)):
+        name = f"v{generator.randrange(len(lines))}"
+        is_array = isinstance(namespace[name], np.ndarray)
+        step = generator.choice(ARRAY_STEPS if is_array else steps).replace("{}", name)
+        # torch would write to read-only memory.
+        if is_array and "torch" in step and not namespace[name].flags.writeable:
+            continue
+        try:
+            value = eval(step, namespace)
+        except (ValueError, RuntimeError, IndexError, TypeError, BufferError):
+            continue
+        if isinstance(value, np.ndarray | torch.Tensor):
+            namespace[f"v{len(lines)}"] = value
+            lines.append(f"v{len(lines)} = {step}")
+        del value
+    names = [f"v{index}" for index in range(len(lines))]
+    target = generator.choice(names)
+    dropped = [name for name in names if name == target or generator.random() < 0.55]
+    lines += [f"x = {target}", f"del {', '.join(dropped)}"]
+    exec("\n".join(lines[-2:]), namespace)
+    return namespace, lines
+
+
+def gradients(tensor):
+    try:
+        if not isinstance(tensor, torch.Tensor) or tensor.grad_fn is None:
+            return None
+        leaves, pending = [], [tensor.grad_fn]
+        while pending:
+            node = pending.pop()
+            leaves += [node.variable] if hasattr(node, "variable") else []
+            pending += [child for child, _ in node.next_functions if child is not None]
+        found = torch.autograd.grad(tensor.sum(), leaves, retain_graph=True, allow_unused=True)
+        return sorted(
+            round(each.sum().item(), 9) for each in found if each is not None and each.any()
+        )
+    except RuntimeError:
+        return "raises"
+
+
+def overlaps_itself(value):
+    strides = value.strides if isinstance(value, np.ndarray) else value.stride()
+    offsets = [np.dot(index, strides) for index in np.ndindex(*value.shape)]
+    return len(set(offsets)) < len(offsets)
+
+
+def really_write(namespace, statement):
+    """What happened, and the other names whose values changed."""
+    names = [name for name in namespace if name == "x" or name.startswith("v")]
+
+    def observe():
+        return {name: (namespace[name].tolist(), gradients(namespace[name])) for name in names}
+
+    before = observe()
+    try:
+        exec(statement, namespace)
+    except (ValueError, RuntimeError, IndexError):
+        return "forbidden", set()
+    after = observe()
+    changed = {name for name in names if name != "x" and before[name][0] != after[name][0]}
+    broken = {
+        name
+        for name in names
+        if before[name][1] not in (None, after[name][1])
+        and (name != "x" or after[name][1] == "raises")
+    }
+    return "shared" if changed or broken or overlaps_itself(namespace["x"]) else "safe", changed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("examples", [200, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_no_false_safe(examples):
+    tally = collections.Counter()
+
+    @settings(max_examples=examples, derandomize=True, deadline=None, phases=[Phase.generate])
+    @given(st.randoms(use_true_random=True))
+    def check(generator):
+        namespace, lines = build(generator)
+        statement = generator.choice(WRITES)
+        answer = ts.inplace(statement, namespace=namespace)
+        outcome, changed = really_write(namespace, statement)
+        namespace.clear()
+
+        story = "\n".join([*lines, statement, str(answer)])
+        tally[answer.verdict, outcome] += 1
+        assert answer.verdict != "safe" or outcome == "safe", story
+        assert (answer.verdict == "forbidden") == (outcome == "forbidden"), story
+        if answer.verdict == "shared":
+            assert changed <= {each.holder.name for each in answer.affected}, story
+
+    check()
+    print("verdict, outcome:", dict(tally))
+    unknown = sum(count for (verdict, _), count in tally.items() if verdict == "unknown")
+    assert unknown < examples / 100
+    assert tally["safe", "safe"] > examples / 5
+    assert tally["shared", "safe"] < examples / 20

@@ -1,0 +1,288 @@
+"""Each form of write, on each library. Every verdict is also checked by making the write."""
+
+import gc
+import json
+
+import numpy as np
+import pytest
+
+import tensorscope as ts
+
+IMPORTS = {
+    "torch": "torch",
+    "pd": "pandas",
+    "pl": "polars",
+    "pa": "pyarrow",
+    "xr": "xarray",
+    "sparse": "scipy.sparse",
+    "jnp": "jax.numpy",
+}
+
+
+@pytest.fixture
+def build(run):
+    def build(source):
+        namespace = run("import numpy as np, types, tensorscope as ts\na = np.arange(1.0, 13)")
+        for alias, module in IMPORTS.items():
+            if f"{alias}." in source:
+                namespace[alias] = pytest.importorskip(module)
+        run(source)
+        gc.collect()
+        return namespace
+
+    return build
+
+
+FRAME = "x = pd.DataFrame({'p': a, 'q': a, 'n': np.arange(12)})"
+LEAF = "x = torch.ones(3, requires_grad=True)"
+CASES = [
+    # NumPy
+    ("", "a", "safe", []),
+    ("b = a", "a += 1", "shared", ["b"]),
+    ("b = a[6:]", "a[:6] = 0", "safe", []),
+    ("b = a[6:]; i = 5", "a[i + 1] = 0", "shared", ["b"]),
+    ("b = a[6:]", "a[[0, 2]] = 0", "safe", []),
+    ("b = a[6:]", "a[a < 2] = 0", "shared", ["b"]),
+    ("a = a.reshape(3, 4); b = a[:, 0]", "a.T[1][:] = 0", "safe", []),
+    ("a = np.zeros(3, 'f8,f8'); b = a['f1']", "a['f0'] += 1", "safe", []),
+    ("a = a + 0j; b = a.imag", "a.real[:] = 0", "safe", []),
+    ("d = {'a': a}; del a", "d['a'] *= 2", "safe", []),
+    ("d = {'a': a, 'b': a}; del a", "d['a'] *= 2", "shared", ["d['b']"]),
+    ("d = e = {'a': a}; del a", "d['a'] *= 2", "shared", ["e['a']"]),
+    ("d = [a, a]; del a", "d[1] *= 2", "shared", ["d[0]"]),
+    ("d = types.SimpleNamespace(a=a); del a", "d.a[0] = 1", "safe", []),
+    ("d = (a,); del a", "d[0] += 1", "forbidden", []),
+    ("b = bytearray(16); x = np.frombuffer(b)", "x.fill(1)", "shared", ["b"]),
+    ("b = memoryview(a)[6:]", "a[5:] = 0", "shared", ["b"]),
+    ("b = a[:1]", "a.sort()", "shared", ["b"]),
+    ("b = a[:1]", "np.copyto(a, 0)", "shared", ["b"]),
+    ("b = a[:1]", "np.add(a[1:], 1, out=a[1:])", "safe", []),
+    ("b = a[:1]", "np.negative(a, a)", "shared", ["b"]),
+    ("b = a[:1]", "np.add.at(a, [0], 1)", "shared", ["b"]),
+    ("b = a[:1]; rng = np.random.default_rng(0)", "rng.shuffle(a)", "shared", ["b"]),
+    ("", "a.resize(99)", "safe", []),
+    ("b = a[:1]", "a.resize(99)", "forbidden", None),
+    ("x = a[:2]; del a", "x.resize(99)", "forbidden", None),
+    ("x = np.arange(3)", "x /= 2", "forbidden", []),
+    ("x = np.arange(12)", "x -= a * 2", "forbidden", []),
+    ("x = np.arange(12)", "np.sqrt(a, out=x)", "forbidden", []),
+    ("x = np.zeros(3)", "x += a", "forbidden", []),
+    ("", "a[12] = 0", "forbidden", []),
+    ("", "a[0, 0] = 0", "forbidden", []),
+    # ts.Tensor
+    ("x = ts.Tensor.zeros(4, 'float32')", "x += 1", "safe", []),
+    ("x = ts.Tensor.zeros(4, 'float32'); b = x[2:]", "x[:2] = 1", "safe", []),
+    ("x = ts.Tensor.zeros(4, 'float32'); b = np.asarray(x)", "x += 1", "shared", ["b"]),
+    ("b = ts.Tensor.zeros(4, 'float32'); x = b.borrow()", "x += 1", "shared", ["b"]),
+    ("b = ts.Tensor.wrap(a)", "a += 1", "shared", ["b"]),
+    ("x = ts.Tensor.zeros(4, 'float32'); x.release()", "x += 1", "forbidden", []),
+    # torch
+    ("x = torch.ones(4); b = x[:1]", "x.mul_(2).add_(1)", "shared", ["b"]),
+    ("x = torch.ones(4); b = x[:1]", "torch.add(x[1:], 1, out=x[1:])", "safe", []),
+    ("x = torch.ones(4); b = x[:1]", "torch.nn.functional.relu(x, inplace=True)", "shared", ["b"]),
+    ("x = torch.ones(4)", "x[1:] += x[:-1]", "forbidden", []),
+    ("x = torch.ones(4).long()", "x.div_(2)", "forbidden", []),
+    ("x = torch.ones(4).long()", "x.sigmoid_()", "forbidden", []),
+    ("x = torch.ones(1).expand(4)", "x.fill_(2)", "shared", []),
+    ("m = torch.nn.Sequential(torch.nn.Linear(2, 2))", "m[0].weight.data *= 2", "safe", []),
+    ("m = torch.nn.Linear(2, 2)", "torch.nn.init.eye_(m.weight)", "safe", []),
+    (LEAF, "x[0] = 1", "forbidden", []),
+    (f"{LEAF}; y = (x * x).sum(); y.backward()", "x.data -= x.grad", "safe", []),
+    (f"{LEAF}; y = (x * x).sum(); y.backward()", "x.grad.zero_()", "safe", []),
+    (f"{LEAF}; y = x * x", "x.data += 1", "shared", ["y.grad_fn._saved_other"]),
+    (f"{LEAF}; x = x + 1", "x *= x", "shared", []),
+    (f"{LEAF}; y = torch.ones(3)", "torch.neg(x, out=y)", "forbidden", []),
+    # pandas
+    (FRAME, "x.loc[1, 'p'] = 0", "safe", []),
+    (FRAME, "x.iloc[:2, 0] += 1", "safe", []),
+    (FRAME, "x[x.n > 3] = 0", "unknown", []),
+    (FRAME, "x.fillna(0, inplace=True)", "safe", []),
+    (FRAME, "x.dropna(inplace=True)", "copies", []),
+    (FRAME, "x['p'] += 1", "copies", []),
+    (FRAME, "x['p'].iloc[0] = 1", "copies", []),
+    (FRAME, "x.loc[99, 'p'] = 1", "copies", []),
+    (FRAME, "x.at[0, 'n'] = 0.5", "forbidden", None),
+    (f"{FRAME}; b = x", "x.iat[0, 0] = 0", "shared", ["b"]),
+    (f"{FRAME}; b = x", "x += 1", "copies", ["b"]),
+    (f"{FRAME}; b = x['q']", "x.loc[1, 'p'] = 0", "copies", []),
+    (f"{FRAME}; b = x['q']", "x.loc[1, 'n'] = 0", "safe", []),
+    (f"{FRAME}; b = x['q'].to_numpy()", "x.loc[1, 'p'] = 0", "safe", []),
+    (f"{FRAME}; b = x['q'].to_numpy()", "x.loc[1, 'q'] = 0", "shared", ["b"]),
+    ("x = pd.Series(a, copy=False)", "x[0] = 0", "shared", ["a"]),
+    ("x = pd.Series(a, dtype='Float64', copy=True)", "x.iloc[0] = 0", "safe", []),
+    ("x = pd.Series(a)", "x.values[0] = 0", "forbidden", []),
+    ("x = pd.Index(a)", "x[0] = 0", "forbidden", []),
+    # The others
+    ("b = pa.array(a).slice(6)", "a[:6] = 0", "safe", []),
+    ("b = pl.Series(a)[6:]", "a[:6] = 0", "safe", []),
+    ("x = pl.int_range(9, eager=True)", "x[0] = 1", "safe", []),
+    ("x = b = pl.int_range(9, eager=True)", "x[0] = 1", "shared", ["b"]),
+    ("x = pl.int_range(9, eager=True); b = x.clone()", "x[0] = 1", "copies", []),
+    ("x = pl.int_range(9, eager=True)", "x += 1", "copies", []),
+    ("x = jnp.ones(3)", "x[0] = 2", "forbidden", []),
+    ("x = xr.DataArray(a)", "x += 1", "shared", ["a"]),
+    ("x = xr.DataArray(a, dims='t'); a = a[6:]", "x[{'t': 0}] = 0", "safe", []),
+    ("x = xr.DataArray(a); del a", "x.values[:] = 0", "safe", []),
+    ("x = xr.Dataset({'p': ('t', a), 'q': ('t', a + 1)})", "x['q'] += 1", "safe", []),
+    ("x = xr.Dataset({'p': ('t', a), 'q': ('t', a + 1)})", "x['p'][0] = 0", "shared", ["a"]),
+    ("x = sparse.csr_array(np.eye(3))", "x *= 2", "safe", []),
+    ("x = sparse.csr_array(np.eye(3)); b = x.T", "x *= 2", "shared", ["b.data"]),
+    ("x = sparse.csr_array(np.eye(3))", "x += x", "copies", []),
+    ("x = sparse.csr_array(np.eye(3))", "x += 1", "forbidden", []),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("source", "statement", "verdict", "affected"), CASES)
+def test_verdict(build, source, statement, verdict, affected):
+    namespace = build(source)
+    answer = ts.inplace(statement, namespace=namespace)
+    assert answer.verdict == verdict, str(answer)
+    found = [each.expression.replace("_saved_self", "_saved_other") for each in answer.affected]
+    assert affected is None or found == affected
+    json.dumps(answer.to_dict())
+
+    try:
+        exec(statement, namespace)
+    except Exception:
+        assert verdict == "forbidden"
+    else:
+        assert verdict != "forbidden"
+
+
+@pytest.mark.parametrize(
+    ("source", "statement", "fix"),
+    [
+        ("b = a[:3]; m = 2", "a -= m + 1", "a = a - (m + 1)"),
+        ("b = a[:3]", "a[0] = 0", "a = a.copy()\na[0] = 0"),
+        ("b = a[:3]", "a", "a = a.copy()"),
+        ("b = a; a = np.broadcast_to(a, (2, 12))", "a[0] = 0", "a = a.copy()\na[0] = 0"),
+        ("b = np.arange(3); a = b[:]", "a /= 2", "a = a / 2"),
+        ("b = torch.ones(3); a = b[:]", "a.zero_()", "a = a.clone()\na.zero_()"),
+        (
+            "b = a; a = torch.ones(3).requires_grad_()",
+            "a -= 1",
+            "with torch.no_grad():\n    a -= 1",
+        ),
+        ("b = a; a = jnp.ones(3)", "a[1:] += 2", "a = a.at[1:].add(2)"),
+    ],
+)
+def test_the_fix_runs_and_spares_the_others(build, source, statement, fix):
+    namespace = build(source)
+    assert ts.inplace(statement, namespace=namespace).fix == fix
+    before = namespace["b"].tolist()
+    exec(fix, namespace)
+    assert namespace["b"].tolist() == before
+
+
+def test_a_copy_names_its_cause(build):
+    answer = ts.inplace("x.iloc[0, 0] = 0", namespace=build(f"{FRAME}; column = x['q']"))
+    assert answer.reasons == (
+        "pandas copies 96 B first, as another object shares the block",
+        "the block is shared with `column`",
+    )
+    assert answer.fix == "del column"
+
+
+def test_the_report_and_the_strip(build):
+    namespace = build("""
+        dataset = {"images": np.zeros((4, 1500))}
+        x, other, mean = dataset["images"][2], dataset["images"][0, ::500], 0.5
+    """)
+    answer = ts.inplace("x -= mean", namespace=namespace)
+    assert str(answer).splitlines() == [
+        "shared: this write also changes `dataset['images']` (12 kB of 48 kB)",
+        "fix: x = x - mean",
+    ]
+    (strip,) = answer._strips
+    assert {lane.label: lane.ranges for lane in strip.lanes} == {
+        "the write": ((24_000, 36_000),),
+        "dataset['images']": ((0, 48_000),),
+        "other": ((0, 8), (4000, 4008), (8000, 8008)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "blockers"),
+    [
+        ("x = a; del a", []),
+        ("x = a[:6]; del a", []),
+        ("x, y = a[:6], [a[6:]]; del a", ["y[0]"]),
+        ("x = a", ["a"]),
+        (f"{LEAF}; x = x.exp()", ["x.grad_fn._saved_result"]),
+        ("x = jnp.ones(3)", []),
+    ],
+)
+def test_reusable(build, source, blockers):
+    answer = ts.inplace("x += 1", namespace=build(source))
+    assert ([path.expression for path in answer.blockers], answer.reusable) == (
+        blockers,
+        not blockers,
+    )
+
+
+def test_locals_are_resolved_and_are_holders():
+    def callee(argument):
+        return ts.inplace("argument += 1").verdict
+
+    local = np.zeros(3)
+    assert ts.inplace("local += 1").verdict == "safe"
+    assert callee(local) == "shared"
+    alias = local
+    assert ts.inplace("alias += 1").verdict == "shared"
+    assert not alias.any()
+
+
+@pytest.mark.parametrize(
+    ("source", "statement", "reason"),
+    [
+        ("import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(a))", "a += 1", "native code"),
+        ("class D:\n def __getitem__(s, i): 1 / 0\nd = D()", "d[0] += 1", "takes code"),
+        ("class D:\n a = property(lambda s: 1 / 0)\nd = D()", "d.a += 1", "takes code"),
+        ("f = lambda: 1 / 0", "f()[0] = 1", "would have to be run"),
+        ("x = np.ma.masked_array(a)", "x += 1", "MaskedArray has its own `__iadd__`"),
+        ("x = object()", "x += 1", "writes to object objects are not understood"),
+        (
+            "x = np.lib.stride_tricks.as_strided(a, (999, 999), (1009, 1013)); del a",
+            "x += 1",
+            "irregular",
+        ),
+    ],
+)
+def test_unknown_says_why(build, source, statement, reason):
+    answer = ts.inplace(statement, namespace=build(source))
+    assert reason in " ".join(answer.reasons)
+    assert (answer.verdict, answer.reusable) == ("unknown", False)
+
+
+def test_a_right_hand_side_is_never_run(build):
+    answer = ts.inplace("a += f()", namespace=build("f = lambda: 1 / 0"))
+    assert answer.verdict == "safe"
+    assert "could not be checked" in answer.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("a = a + 1", "is not an in-place write"),
+        ("a.sum()", "is not an in-place write"),
+        ("print(a)", "is not an in-place write"),
+        ("n += 1", "is not an in-place write"),
+        ("d['k'] = 1", "is not an in-place write"),
+        ("d['k'] += 1", "There is no item `d['k']`"),
+        ("a +=", "is not a Python statement"),
+        ("a += 1; a += 2", "Give one statement"),
+        ("", "Give one statement"),
+        ("nope += 1", "no variable named 'nope'"),
+        ("a.nope += 1", "no attribute 'nope'"),
+        ("a" + ".T" * 4000, "nested too deeply|cannot be parsed"),
+        ("a" * 20_000, "longer than 10,000"),
+        (3, "as a string"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_statements(build, statement, message):
+    with pytest.raises(ts.Error) as caught:
+        ts.inplace(statement, namespace=build("n = 1; d = {}"))
+    assert any(option in str(caught.value) for option in message.split("|"))
+    assert "\n" not in str(caught.value)
