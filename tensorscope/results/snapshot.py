@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +17,7 @@ from tensorscope.analysis.overview import overview
 from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import Subject
 from tensorscope.errors import UsageError, unknown_name
+from tensorscope.model import archive
 from tensorscope.model.findings import Finding, Holder, Site
 from tensorscope.model.graph import HeapGraph
 from tensorscope.model.units import format_bytes
@@ -179,6 +181,11 @@ class Snapshot(Result):
         if not isinstance(earlier, Snapshot):
             raise UsageError("diff needs another snapshot.")
         return compare(earlier._trails, self._trails)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `tensorscope.load`. It has names, keys and sizes, and no array's data."""
+        with CollectorPause():
+            archive.save(self._heap, path)
 
     def _nodes(self, holder: Holder | str) -> list[int]:
         if isinstance(holder, str):

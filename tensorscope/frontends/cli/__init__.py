@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Sequence
 
 from tensorscope.errors import Error
-from tensorscope.frontends.cli import run
+from tensorscope.frontends.cli import diff, run, show
 from tensorscope.frontends.options import Parser
 from tensorscope.render.document import printable
 
 BAD_USAGE = 2
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="tensorscope", description="See where tensor memory is, and who holds it.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    run.add_command(commands)
+    for command in (run, show, diff):
+        command.add_command(commands)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be in any script
     try:
         options = parser.parse_args(arguments)
         status: int = options.command(options)
@@ -27,4 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tensorscope: Interrupted.", file=sys.stderr)
         return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, `head` perhaps, has seen enough. Python would complain as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
     return status

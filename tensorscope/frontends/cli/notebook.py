@@ -1,28 +1,52 @@
-"""Run a notebook in a new kernel of this Python. The file is only read."""
+"""Run a notebook in a new kernel of this Python. The file is only read.
+
+The kernel saves a snapshot after every cell, since it cannot be asked for one once it has died.
+"""
 
 from __future__ import annotations
 
-import json
+import dataclasses
 import os
+import subprocess
 import sys
 import tempfile
-import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from tensorscope.errors import Error, UnsupportedError, UsageError
+from tensorscope.errors import Error, UnsupportedError
+from tensorscope.frontends.cli.notebook_file import Cell, read_code_cells
+from tensorscope.model import archive
 from tensorscope.render.document import printable
+from tensorscope.results.snapshot import Snapshot
 
 try:
-    import nbformat
+    import ipykernel  # noqa: F401  (only the kernel uses it, and would die without a word)
     from jupyter_client.kernelspec import KernelSpec
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, DeadKernelError
+    from nbformat.v4 import new_code_cell, new_notebook
 except ImportError as error:
     raise UnsupportedError(
         f"Running a notebook needs {error.name}: pip install nbclient ipykernel"
     ) from None
+
+_IN_KERNEL = "tensorscope.frontends.cli.in_kernel"
+
+
+def run_notebook(path: Path) -> tuple[Snapshot, bool]:
+    """Also returns whether the notebook succeeded."""
+    cells = read_code_cells(path)
+    with tempfile.TemporaryDirectory(prefix="tensorscope-") as folder:
+        saved = Path(folder, "snapshot")
+        with _new_kernel(path.absolute().parent, folder) as client:
+            run = _Run(client, saved)
+            succeeded = run.execute(cells)
+        if not saved.exists():
+            raise Error(f"There is no memory to report on. {' '.join(run.notes)}")
+        heap = archive.load(saved)
+    return Snapshot(dataclasses.replace(heap, notes=(*run.notes, *heap.notes))), succeeded
 
 
 class _ThisPython(AsyncKernelManager):
@@ -34,80 +58,95 @@ class _ThisPython(AsyncKernelManager):
         return KernelSpec(argv=[*launch, "-f", "{connection_file}"], language="python")
 
 
-def run_notebook(path: Path, top: int, as_json: bool) -> tuple[str, bool]:
-    """Returns the report, and whether every cell succeeded."""
-    notebook = _read(path)
-    with tempfile.TemporaryDirectory(prefix="tensorscope-") as folder:
-        manager = _ThisPython(connection_file=os.path.join(folder, "kernel.json"))
-        if os.name == "posix":
-            manager.transport, manager.ip = "ipc", os.path.join(folder, "socket")
-        client = NotebookClient(
-            notebook,
-            km=manager,
-            timeout=None,
-            store_widget_state=False,
-            resources={"metadata": {"path": str(path.absolute().parent)}},
-            extra_arguments=[
-                "--HistoryManager.hist_file=:memory:",
-                "--IPKernelApp.log_level=CRITICAL",  # it logs its own shutdown as an error
-            ],
-        )
-        report = Path(folder, "report")
-        with client.setup_kernel(cleanup_kc=True):
-            try:
-                succeeded = _run_cells(client)
-                call = f"write_report({str(report)!r}, {top}, {as_json})"
-                _run_silently(client, f"from tensorscope.frontends.cli.report import *; {call}")
-            except DeadKernelError:
-                raise Error("The kernel died, so there is no memory to report on.") from None
-        return report.read_text(encoding="utf-8"), succeeded
+@contextmanager
+def _new_kernel(working_folder: Path, private_folder: str) -> Iterator[NotebookClient]:
+    manager = _ThisPython(connection_file=os.path.join(private_folder, "kernel.json"))
+    if os.name == "posix":
+        manager.transport, manager.ip = "ipc", os.path.join(private_folder, "socket")
+    client = NotebookClient(
+        new_notebook(),  # type: ignore[no-untyped-call]
+        km=manager,
+        timeout=None,
+        shell_timeout_interval=1,
+        store_widget_state=False,
+        resources={"metadata": {"path": str(working_folder)}},
+        extra_arguments=[
+            "--HistoryManager.hist_file=:memory:",
+            "--IPKernelApp.log_level=CRITICAL",  # it logs its own shutdown as an error
+        ],
+    )
+    # The kernel echoes what C code and child processes print, which would spoil the report.
+    with client.setup_kernel(cleanup_kc=True, stdout=subprocess.DEVNULL):
+        yield client
 
 
-def _read(path: Path) -> Any:
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not a notebook, as it is not JSON: {error}.") from None
-    if not isinstance(content, dict) or "nbformat" not in content:
-        raise UsageError(f"{path} is JSON, but not a notebook.")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            notebook = nbformat.convert(nbformat.reader.reads(json.dumps(content)), 4)  # type: ignore[no-untyped-call]
-        # Only the code matters, so a flaw in saved outputs or metadata is no reason to stop.
-        return nbformat.v4.new_notebook(cells=list(map(_copy_code, notebook.cells)))  # type: ignore[no-untyped-call]
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
-        raise UsageError(f"{path} is not a notebook that can be read: {reason}") from None
+class _Run:
+    def __init__(self, client: NotebookClient, saved: Path) -> None:
+        self.notes: list[str] = []
+        self._client = client
+        self._saved = saved
+        self._saved_after = 0  # cells
+        self._save_failure: str | None = None
 
-
-def _copy_code(cell: Any) -> Any:
-    source = cell["source"] if cell["cell_type"] == "code" else ""
-    tags = [tag for tag in cell.get("metadata", {}).get("tags", ()) if isinstance(tag, str)]
-    return nbformat.v4.new_code_cell(source, metadata={"tags": sorted(set(tags))})  # type: ignore[no-untyped-call]
-
-
-def _run_cells(client: NotebookClient) -> bool:
-    """Stops at the first cell that raises, unless that is tagged raises-exception."""
-    cells = [(index, cell) for index, cell in enumerate(client.nb.cells) if cell.source.strip()]
-    for count, (index, cell) in enumerate(cells, 1):
-        first_line = printable(cell.source.strip().splitlines()[0])
-        print(f"[{count}/{len(cells)}] {first_line[:70]}", file=sys.stderr, flush=True)
+    def execute(self, cells: Sequence[Cell]) -> bool:
+        """Stops at the first cell that raises without leave to, or that kills the kernel."""
+        number, succeeded = 0, True
         try:
-            client.execute_cell(cell, index)
-        except CellExecutionError as error:
-            reason = printable(error.evalue.partition("\n")[0])
-            print(f"Cell {count} raised {error.ename}: {reason}", file=sys.stderr)
+            if failure := self._call("start_tracking"):
+                self.notes.append(f"Allocations were not tracked: {failure}")
+            self._save(0)
+            for number, cell in enumerate(cells, 1):
+                _tell(f"[{number}/{len(cells)}] {cell.source.strip().splitlines()[0][:70]}")
+                succeeded = self._execute_cell(cell, number)
+                self._save(number)
+                if not succeeded:
+                    break
+        except DeadKernelError:
+            death = f"The kernel died in cell {number}." if number else "The kernel died."
+            _tell(death)
+            self._note_staleness(death)
             return False
-    return True
+        if self._save_failure:
+            self._note_staleness(f"The last snapshot failed: {self._save_failure}")
+        return succeeded and not self._save_failure
+
+    def _execute_cell(self, cell: Cell, number: int) -> bool:
+        metadata = {"tags": ["raises-exception"] if cell.may_raise else []}
+        node = new_code_cell(cell.source, metadata=metadata)  # type: ignore[no-untyped-call]
+        self._client.nb.cells.append(node)
+        try:
+            self._client.execute_cell(node, number - 1)
+        except CellExecutionError as error:
+            reason = error.evalue.partition("\n")[0]
+            _tell(f"Cell {number} raised {error.ename}{': ' if reason else ''}{reason}")
+            return False
+        return True
+
+    def _save(self, after: int) -> None:
+        self._save_failure = self._call("save_snapshot", str(self._saved))
+        if not self._save_failure:
+            self._saved_after = after
+
+    def _note_staleness(self, cause: str) -> None:
+        when = f"after cell {self._saved_after}" if self._saved_after else "before the first cell"
+        self.notes.append(f"{cause} This is its memory {when}." if self._saved.exists() else cause)
+
+    def _call(self, function: str, *arguments: str) -> str | None:
+        """Returns why it failed, if it did.
+
+        As a user expression, the call leaves no name, history entry or execution count behind,
+        and its failure does not replace the stored exception.
+        """
+        assert self._client.kc is not None
+        call = f"__import__({_IN_KERNEL!r}, fromlist=['_']).{function}(*{arguments!a})"
+        request = self._client.kc.execute("", silent=True, user_expressions={"call": call})
+        reply = self._client.wait_for_reply(request)
+        assert reply is not None  # there is no timeout
+        outcome = reply["content"].get("user_expressions", {}).get("call", reply["content"])
+        if outcome["status"] == "ok":
+            return None
+        return str(outcome.get("evalue") or outcome["status"]).partition("\n")[0]
 
 
-def _run_silently(client: NotebookClient, code: str) -> None:
-    """Leaves no name in the namespace and no entry in the history."""
-    assert client.kc is not None
-    request = client.kc.execute(f"exec({code!r}, {{}})", silent=True, store_history=False)
-    reply = client.wait_for_reply(request)
-    if reply is None or reply["content"]["status"] != "ok":
-        reason = reply["content"].get("evalue", "") if reply else "no reply"
-        raise Error(f"The kernel could not take a snapshot: {reason}")
+def _tell(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)

@@ -1,21 +1,78 @@
-"""A snapshot as the command line prints it."""
+"""What every command does with its result: write it, print it and judge it."""
 
 from __future__ import annotations
 
-import dataclasses
+import argparse
+import html
 import json
+import os
+import sys
 from pathlib import Path
+from typing import TextIO
 
-from tensorscope.api.looking import snapshot
+from tensorscope.errors import UsageError
+from tensorscope.frontends.options import destination, size
+from tensorscope.model.archive.files import write_atomically
+from tensorscope.model.units import format_bytes, plural
+from tensorscope.results.growth import Diff
 from tensorscope.results.snapshot import Snapshot
 
-
-def format_report(result: Snapshot, top: int, as_json: bool) -> str:
-    if as_json:
-        return json.dumps(result.to_dict(), indent=2)
-    return str(dataclasses.replace(result, _rows=top))
+DONE = 0
+FAILED = 1
 
 
-def write_report(path: str, top: int, as_json: bool) -> None:
-    """Runs in a notebook's kernel."""
-    Path(path).write_text(format_report(snapshot(), top, as_json), encoding="utf-8")
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--html", type=destination, metavar="FILE", help="also write a page that works offline"
+    )
+    parser.add_argument(
+        "--fail-over",
+        type=size,
+        metavar="SIZE",
+        help="exit with status 1 if a finding is larger than this, as in 100MB",
+    )
+
+
+def require_distinct(*inputs: Path, **outputs: Path | None) -> None:
+    """Refuse to write over an input, or over another output. The keywords name options."""
+    taken = list(inputs)
+    for option, path in outputs.items():
+        if path is not None:
+            if any(_is_same_file(path, other) for other in taken):
+                raise UsageError(f"--{option} would overwrite {path}. Give it another name.")
+            taken.append(path)
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO) -> int:
+    """Returns the exit status."""
+    try:
+        if options.html:
+            write_atomically(options.html, _page(result).encode(errors="backslashreplace"))
+    finally:
+        report = json.dumps(result.to_dict(), indent=2) if options.json else result
+        print(report, file=output, flush=True)
+
+    limit = options.fail_over
+    over = [] if limit is None else [each for each in result.findings if each.nbytes > limit]
+    if not over:
+        return DONE
+    print(
+        f"tensorscope: {plural(len(over), 'finding')} over the limit of {format_bytes(limit)}. "
+        f"The largest is {over[0].kind}, with {format_bytes(over[0].nbytes)}.",
+        file=sys.stderr,
+    )
+    return FAILED
+
+
+def _page(result: Snapshot | Diff) -> str:
+    title = html.escape(f"tensorscope {type(result).__name__.lower()}")
+    head = f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
+    return f'{head}<body style="font-family:sans-serif">{result._repr_html_()}</body>'

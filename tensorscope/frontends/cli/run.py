@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import os
 import sys
-from contextlib import nullcontext, redirect_stdout
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tensorscope.errors import UsageError
-from tensorscope.frontends.cli.report import format_report
+from tensorscope.frontends.cli.report import FAILED, add_output_options, deliver, require_distinct
 from tensorscope.frontends.cli.script import run_script
-from tensorscope.frontends.options import add_report_options
+from tensorscope.frontends.options import add_report_options, add_save_option
+from tensorscope.model.archive.files import require_file
 
 
 def add_command(commands: Any) -> None:
@@ -22,30 +25,60 @@ def add_command(commands: Any) -> None:
         "The report also comes if the program raises. Options go before a script's name.",
     )
     add_report_options(parser)
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add_save_option(parser)
+    add_output_options(parser)
     parser.add_argument("file", type=Path, metavar="FILE", help="a .ipynb or .py file")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    rest = parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    rest.required = False  # or argparse lists it as missing beside a missing FILE
     parser.set_defaults(command=_run, parser=parser)
 
 
 def _run(options: argparse.Namespace) -> int:
     path: Path = options.file
-    suffix = path.suffix.lower()
-    if not path.is_file():
-        raise UsageError(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
-    if suffix == ".ipynb":
-        from tensorscope.frontends.cli.notebook import run_notebook
-
+    require_file(path)
+    if path.suffix.lower() not in (".ipynb", ".py"):
+        raise UsageError(f"{path} is neither a notebook (.ipynb) nor a script (.py).")
+    is_notebook = path.suffix.lower() == ".ipynb"
+    if is_notebook:
         # A notebook takes no arguments, so what follows its name is ours.
         options = options.parser.parse_args([*options.arguments, "--", str(path)], options)
         if options.arguments:
             raise UsageError("A notebook takes no arguments.")
-        report, succeeded = run_notebook(path, options.top, options.json)
-    elif suffix == ".py":
-        with redirect_stdout(sys.stderr) if options.json else nullcontext():
-            snapshot, succeeded = run_script(path, options.arguments)
-        report = format_report(snapshot, options.top, options.json)
+    require_distinct(path, save=options.save, html=options.html)
+
+    if is_notebook:
+        from tensorscope.frontends.cli.notebook import run_notebook
+
+        output = sys.stdout
+        snapshot, succeeded = run_notebook(path)
     else:
-        raise UsageError(f"{path} is neither a notebook (.ipynb) nor a script (.py).")
-    print(report)
-    return 0 if succeeded else 1
+        output = _reserve_stdout(exclusively=options.json)
+        snapshot, succeeded = run_script(path, options.arguments)
+        _flush_script_output()
+
+    # Neither a full disk nor a closed pipe should cost the other form of a long run's result.
+    try:
+        if options.save:
+            snapshot.save(options.save)
+    finally:
+        status = deliver(dataclasses.replace(snapshot, _rows=options.top), options, output)
+    return status if succeeded else FAILED
+
+
+def _reserve_stdout(*, exclusively: bool) -> TextIO:
+    """A stream for the report, whatever the script does to `sys.stdout`.
+
+    With `exclusively`, what the script, its C code and its children print goes to standard error.
+    """
+    stream = os.fdopen(
+        os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
+    )
+    if exclusively:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return stream
+
+
+def _flush_script_output() -> None:
+    for stream in filter(None, (sys.stdout, sys.__stdout__)):
+        with suppress(Exception):  # it may be closed, or be anything with a `write`
+            stream.flush()

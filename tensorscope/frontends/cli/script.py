@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from tensorscope.api.looking import snapshot
+from tensorscope.api.tracking import track
 from tensorscope.errors import UsageError
 from tensorscope.results.snapshot import Snapshot
 
@@ -28,9 +29,9 @@ def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
     if not sys.flags.safe_path:
         sys.path[0] = str(path.resolve().parent)
 
-    succeeded = _execute(code, module)
-    sys.stdout.flush()
-    return snapshot(vars(module)), succeeded
+    with track():
+        succeeded = _execute(code, module)
+        return snapshot(vars(module)), succeeded
 
 
 def _compile(path: Path) -> CodeType:
@@ -41,7 +42,7 @@ def _compile(path: Path) -> CodeType:
     except SyntaxError as error:
         line = f", line {error.lineno}" if error.lineno else ""
         raise UsageError(f"{path}{line}: {error.msg}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{path} is not Python source: {error}.") from None
 
 

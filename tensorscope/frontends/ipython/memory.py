@@ -8,17 +8,48 @@ from typing import Any
 
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
+from tensorscope.api.remote import DEFAULT_TIMEOUT, snapshot_workers
 from tensorscope.capture.release import RELEASES
-from tensorscope.capture.scope import parse
+from tensorscope.capture.scope import caller_scope, evaluate, parse
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.command import Command
-from tensorscope.frontends.options import add_report_options, positive_integer
+from tensorscope.frontends.options import add_report_options, add_save_option, positive_integer
 from tensorscope.results.base import Result
 
 
 def _mem(shell: Any, options: argparse.Namespace) -> Result:
-    """Show where the kernel's memory is, who holds it, and what deleting each holder frees."""
-    return dataclasses.replace(snapshot(shell.user_ns), _rows=options.top)
+    """Show where the kernel's memory is, who holds it, and what deleting each holder frees.
+
+    Examples:
+      %mem
+      %mem --save leak.tensorscope   for ts.load or `tensorscope show`
+      %mem --dask client             the memory of each Dask worker instead
+    """
+    if options.dask is not None:
+        if options.save:
+            raise UsageError("Save one worker: ts.snapshot_workers(client)[address].save(path).")
+        client = evaluate(options.dask, caller_scope(shell.user_ns))
+        workers = snapshot_workers(client, timeout=options.timeout or DEFAULT_TIMEOUT)
+        return dataclasses.replace(workers, _rows=options.top)
+    if options.timeout:
+        raise UsageError("--timeout goes with --dask.")
+    result = dataclasses.replace(snapshot(shell.user_ns), _rows=options.top)
+    if options.save:
+        result.save(options.save)
+        print(f"Saved to {options.save}.")
+    return result
+
+
+def _mem_options(parser: argparse.ArgumentParser) -> None:
+    add_report_options(parser)
+    add_save_option(parser)
+    parser.add_argument("--dask", metavar="CLIENT", help="look at this Dask client's workers")
+    parser.add_argument(
+        "--timeout",
+        type=positive_integer,
+        metavar="SECONDS",
+        help=f"how long to wait for them (default: {DEFAULT_TIMEOUT})",
+    )
 
 
 def _why(shell: Any, options: argparse.Namespace) -> Result:
@@ -60,6 +91,7 @@ def _leaks(shell: Any, options: argparse.Namespace) -> Result:
     check_repeat(options.repeat)
     source = shell.transform_cell(options.cell)
     parse(source, "exec")
+    source = "\n" + source  # the cell's first line is the magic's own
     try:
         code = shell.compile(source, shell.compile.cache(source, shell.execution_count - 1), "exec")
     except SyntaxError as error:
@@ -83,7 +115,7 @@ def _leaks_options(parser: argparse.ArgumentParser) -> None:
 
 
 COMMANDS = (
-    Command("mem", _mem, add_options=add_report_options),
+    Command("mem", _mem, add_options=_mem_options),
     Command("why", _why, code="expression"),
     Command("refs", _refs, code="expression"),
     Command("free", _free, add_options=_free_options, words=(*RELEASES, "all")),

@@ -1,0 +1,125 @@
+"""Dask's `distributed`: where a worker keeps its data, what it counts, and how to reach it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.stored import imported, is_instance, stored_attributes, type_name
+from tensorscope.errors import Error, UsageError
+from tensorscope.model.findings import Holder
+
+DISTRIBUTED = Holder("module", "distributed")
+
+
+class DaskAdapter(Adapter):
+    """Every thread of a worker leads to its data. That is one holder, and is shown as one."""
+
+    library = "Dask"
+    module = "distributed.worker"
+
+    def readers(self) -> Mapping[type, Reader]:
+        return {sys.modules[self.module].Worker: self._read_worker}
+
+    def _read_worker(self, node: int, worker: object) -> None:
+        heap, holder = self.scene.heap, self.scene.holder(DISTRIBUTED)
+        stores = {expression: heap.node(store) for expression, store in _stores_of(worker).items()}
+        for expression, owned in {**stores, "get_worker()": node}.items():
+            heap.anchor(owned, holder)
+            heap.link(holder, owned, expression)
+
+
+class StoredValue(NamedTuple):
+    """A task's result or an actor, in a worker's memory."""
+
+    value_id: int
+    group: str  # the key without its token and index, as the dashboard shows it
+    counted_bytes: int
+
+
+class WorkerData(NamedTuple):
+    store_ids: list[int]  # of the dicts that hold the values
+    values: list[StoredValue]
+
+
+def _stores_of(worker: object) -> dict[str, dict[Any, Any]]:
+    """By expression, the dicts behind what a worker has in memory.
+
+    Going through `worker.data` would reorder its cache, and read spilled values back from disk.
+    """
+    state = stored_attributes(worker).get("state")
+    data = getattr(state, "data", None)
+    if (fast := stored_attributes(data).get("fast")) is not None:
+        data = stored_attributes(fast).get("d")
+    found = {"get_worker().data": data, "get_worker().state.actors": getattr(state, "actors", None)}
+    return {name: store for name, store in found.items() if isinstance(store, dict)}
+
+
+def data_of(worker: Any) -> WorkerData:
+    key_split, tasks = sys.modules["dask.utils"].key_split, worker.state.tasks
+    stores = _stores_of(worker).values()
+    values = [
+        # A value may be put there by hand, and then Dask counts nothing for it.
+        StoredValue(id(value), key_split(key), getattr(tasks.get(key), "nbytes", None) or 0)
+        for store in stores
+        for key, value in list(dict.items(store))
+    ]
+    return WorkerData(list(map(id, stores)), values)
+
+
+def limitations(worker: Any) -> Iterator[str]:
+    """What makes the figures for this worker less than they seem."""
+    if "get_worker().data" not in _stores_of(worker):
+        yield (
+            f"Data is kept in a {type_name(type(worker.data))}, which cannot be read without "
+            "changing it, so it shows as held by something else."
+        )
+    if worker.address.startswith("inproc:"):
+        yield "Workers in one process each report all of its memory, so sums count it repeatedly."
+
+
+def run_on_workers(
+    client: Any, function: Callable[..., Any], timeout: float
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """By address, what `function` returned, and what became of the workers where it did not."""
+    module = imported("distributed.client")
+    if module is None or not is_instance(client, module.Client):
+        raise UsageError(f"Expected a distributed.Client, not {type_name(type(client))}.")
+    if client.asynchronous:
+        raise UsageError("The client is asynchronous. Use Client(client.scheduler.address).")
+    if client.status != "running":
+        raise UsageError(f"The client is {client.status}.")
+    try:
+        outcomes = client.sync(_ask_each, client, function, timeout)
+    except OSError as error:
+        raise Error(f"The scheduler {_describe_failure(error, timeout)}.") from None
+
+    replies, failures = {}, {}
+    for address, outcome in outcomes.items():
+        if isinstance(outcome, BaseException):
+            failures[address] = _describe_failure(outcome, timeout)
+        else:
+            replies[address] = outcome[address]
+    return replies, failures
+
+
+async def _ask_each(client: Any, function: Callable[..., Any], timeout: float) -> dict[str, Any]:
+    """One request for each worker, as a single broadcast would wait for the slowest."""
+    import asyncio  # slow to import, and a running client has done so
+
+    addresses = sorted(await asyncio.wait_for(client.nthreads(), timeout))
+    calls = (asyncio.wait_for(client.run(function, workers=[each]), timeout) for each in addresses)
+    return dict(zip(addresses, await asyncio.gather(*calls, return_exceptions=True), strict=True))
+
+
+def _describe_failure(error: BaseException, timeout: float) -> str:
+    if isinstance(error, TimeoutError):
+        return f"did not answer within {timeout:g} s"
+    if isinstance(error, OSError):
+        return "died or lost its connection"
+    if isinstance(error, ModuleNotFoundError) and "tensorscope" in str(error):
+        return "cannot import tensorscope; install the client's version there"
+    reason = str(error).partition("\n")[0].rstrip(".")
+    return f"failed with {type_name(type(error))}: {reason}"

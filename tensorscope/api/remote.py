@@ -1,0 +1,54 @@
+"""The verbs that fetch snapshots from elsewhere: a file, or the workers of a Dask cluster."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope.adapters import dask
+from tensorscope.analysis.workers import WorkerSummary, summarise_worker
+from tensorscope.capture.workers import capture_worker
+from tensorscope.errors import UsageError
+from tensorscope.model import archive
+from tensorscope.model.archive import records
+from tensorscope.results.snapshot import Snapshot
+from tensorscope.results.workers import Workers
+
+DEFAULT_TIMEOUT = 30
+
+
+def load(path: str | os.PathLike[str]) -> Snapshot:
+    """Read a file that `Snapshot.save` wrote. This runs no code from it, and imports nothing."""
+    with CollectorPause():
+        return Snapshot(archive.load(path))
+
+
+def snapshot_workers(client: Any, *, timeout: float = DEFAULT_TIMEOUT) -> Workers:
+    """Snapshot every worker of a `distributed.Client`, and explain its unmanaged memory.
+
+    The result maps each worker's address to its Snapshot. A worker that dies, lacks tensorscope or
+    takes longer than `timeout` seconds becomes a note.
+    """
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        raise UsageError("timeout must be a number of seconds.")
+    if not 0 < timeout < math.inf:
+        raise UsageError("timeout must be a positive, finite number of seconds.")
+    replies, failures = dask.run_on_workers(client, _answer, timeout)
+    summaries, files = {}, {}
+    for address, reply in replies.items():
+        try:
+            summaries[address] = records.decode(WorkerSummary, reply["summary"])
+            files[address] = reply["file"]
+        except (ValueError, KeyError, TypeError):
+            failures[address] = "has a version of tensorscope whose answer cannot be read"
+    return Workers(summaries, files, failures)
+
+
+def _answer(dask_worker: Any) -> dict[str, Any]:
+    """Runs on a worker, which Dask passes by this name. Clients of any version call it."""
+    with CollectorPause():
+        heap, stored = capture_worker(dask_worker)
+        summary = summarise_worker(heap, stored)
+        return {"summary": records.encode(summary), "file": archive.to_bytes(heap)}

@@ -1,0 +1,17 @@
+"""What `tensorscope run` has a notebook's kernel do between cells."""
+
+from __future__ import annotations
+
+from tensorscope.adapters.ipython import active_shell
+from tensorscope.api.looking import snapshot
+from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording
+from tensorscope.frontends.ipython.tracking import CellHooks
+
+
+def start_tracking() -> None:
+    """As `%track on` does, but the extension stays the notebook's own to load."""
+    CellHooks(active_shell(), Recording(DEFAULT_MIN_BYTES), in_cell=False)
+
+
+def save_snapshot(path: str) -> None:
+    snapshot().save(path)

@@ -1,0 +1,184 @@
+"""What a test leaves behind, apart from what only pytest keeps.
+
+pytest keeps arguments, test instances, log records, warnings and exceptions for its reports. Rather
+than take those from it, the snapshot's references out of pytest's objects are marked as borrowed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import threading
+import warnings
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscope._native.graph.index import Graph
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope.analysis.diff import Growth, steady_growth
+from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.why import subject_of
+from tensorscope.capture.heap import capture, capture_watching
+from tensorscope.capture.release import release
+from tensorscope.frontends.pytest_plugin.remedies import remedy
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import BORROWED, HeapGraph
+from tensorscope.model.units import format_bytes, plural
+from tensorscope.render.document import printable
+
+_RUNNERS = ("_pytest", "pytest", "pluggy", "xdist", "execnet")
+_MOST_SHOWN = 5
+_module_of = vars(type)["__module__"].__get__  # runs no metaclass
+
+
+class Expectation:
+    """An object that should not outlive the test."""
+
+    def __init__(self, target: object) -> None:
+        # Holding the object would keep its finalizer from running, so that is the last resort.
+        try:
+            self._reference: weakref.ref[Any] | None = weakref.ref(target)
+            self._box = []
+        except TypeError:
+            self._reference, self._box = None, [target]
+
+    def describe_survival(self, variables: dict[str, Any]) -> str | None:
+        if self._reference is not None:
+            self._box = [self._reference()]
+            if self._box[0] is None:
+                return None
+        runner_ids = _runner_ids()
+        heap, watched = capture_watching(variables, self._box)
+        trails = Trails(Ledger(_discounting(heap, runner_ids)))
+        target = numbers([watched.node])
+        holders = [holder for holder in trails.ledger.holders_of(target) if holder != heap.garbage]
+        if not holders:
+            return None
+        size = format_bytes(subject_of(trails.ledger, watched.node).nbytes)
+        lines = [f"{heap.kind(watched.node)} ({size}) outlives the test."]
+        for holder in holders[:_MOST_SHOWN]:
+            for trail in trails.to(target, holder):
+                lines.append(
+                    f"  {_describe_holder(trail.named_holder)} holds it as {trail.summary}"
+                )
+                lines.append(f"    fix: {remedy(trails, trail)}")
+        return "\n".join(map(printable, lines))
+
+
+def describe_survivors(expectations: Sequence[Expectation], variables: dict[str, Any]) -> str:
+    if expectations:
+        release(["cycle"])
+    descriptions: list[str] = []
+    for expectation in expectations:
+        if len(descriptions) == _MOST_SHOWN:
+            return "\n\n".join([*descriptions, "Any further objects were not checked."])
+        if description := expectation.describe_survival(variables):
+            descriptions.append(description)
+    return "\n\n".join(descriptions)
+
+
+class LeakWatch:
+    """Snapshots from before a test's first run, and from after each.
+
+    The first run may only be warming something up, so growth counts once `repeat` more confirm it.
+    """
+
+    def __init__(self, repeat: int) -> None:
+        self._repeat = repeat
+        self._series = [_look({})]
+        self._growth: list[Growth] = []
+
+    def has_grown(self, variables: dict[str, Any]) -> bool:
+        """Call after each run. Returns whether something has grown on every one."""
+        self._series.append(_look(variables))
+        self._growth = [growth for growth in steady_growth(self._series) if not growth.bounded]
+        return bool(self._growth)
+
+    @property
+    def is_certain(self) -> bool:
+        return len(self._series) == self._repeat + 2
+
+    def describe(self) -> str:
+        return self._describe(f"The test leaks {self._size} on each of {self._runs}.")
+
+    def describe_unconfirmed(self) -> str:
+        return self._describe(
+            f"The test left {self._size} behind, and did not pass when it was run again "
+            "to tell a leak from a warm-up."
+        )
+
+    @property
+    def _size(self) -> str:
+        return format_bytes(sum(growth.finding.nbytes for growth in self._growth))
+
+    @property
+    def _runs(self) -> str:
+        return plural(len(self._series) - 1, "run")
+
+    def _describe(self, headline: str) -> str:
+        trails, lines = self._series[-1], [headline]
+        for growth in self._growth[:_MOST_SHOWN]:
+            (holder,) = growth.finding.holders
+            size = format_bytes(growth.finding.nbytes)
+            what = "" if growth.count else " of Python objects"
+            lines.append(f"  {_describe_holder(holder)} gains {size}{what} at {growth.where}")
+            lines.append(f"    fix: {remedy(trails, _trail_of(trails, growth))}")
+        return "\n".join(map(printable, lines))
+
+
+def _look(variables: dict[str, Any]) -> Trails:
+    release(["cycle"])
+    runner_ids = _runner_ids()
+    return Trails(Ledger(_discounting(capture(variables), runner_ids)))
+
+
+def _runner_ids() -> set[int]:
+    objects = gc.get_objects()
+    types = {id(cls): cls for cls in map(type, objects)}  # a metaclass may forbid hashing
+    runners = {key for key, cls in types.items() if _is_runner_type(cls)}
+    return {id(each) for each in objects if id(type(each)) in runners}
+
+
+def _is_runner_type(cls: type) -> bool:
+    if cls is warnings.WarningMessage:  # only a recorder, such as pytest's, keeps one
+        return True
+    try:
+        module = _module_of(cls)
+    except AttributeError:
+        return False
+    return type(module) is str and module.partition(".")[0] in _RUNNERS
+
+
+def _discounting(heap: HeapGraph, ids: set[int]) -> HeapGraph:
+    """The graph in which the objects with these ids hold nothing."""
+    first_edges, targets, flags = heap.graph.columns()
+    for node, object_id in enumerate(heap.node_ids):
+        if object_id in ids:
+            for edge in heap.graph.edges(node):
+                flags[edge] |= BORROWED
+    graph = Graph.from_columns(first_edges, targets, flags)
+
+    # Python objects are already summed by holder, and pytest's reports pile up under these.
+    object_bytes = Numbers("Q", heap.node_object_bytes)
+    runners = {Holder("module", name) for name in _RUNNERS}
+    runners.add(Holder("thread", threading.current_thread().name))
+    for node, holder in enumerate(heap.holders):
+        if holder in runners:
+            object_bytes[node] = 0
+    return dataclasses.replace(heap, graph=graph, node_object_bytes=object_bytes)
+
+
+def _describe_holder(holder: Holder) -> str:
+    return f"fixture {holder.name}" if holder.kind == "variable" else str(holder)
+
+
+def _trail_of(trails: Trails, growth: Growth) -> Trail | None:
+    """None for Python objects, which the graph has only as sums."""
+    ledger = trails.ledger
+    for holder in ledger.nodes_of(growth.finding.holders[0]) if growth.count else ():
+        for trail in trails.to(ledger.buffers, holder):
+            if trail.summary_of(trail.outer_view()) == growth.where:
+                return trail
+    return None

@@ -1,0 +1,66 @@
+"""The markers that watch a test's body while it runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tensorscope.api.tracking import track
+from tensorscope.errors import UnsupportedError, UsageError
+from tensorscope.model.sizes import parse_size
+from tensorscope.model.units import format_bytes
+from tensorscope.render.findings import finding_blocks
+from tensorscope.render.text import to_text
+
+
+@contextmanager
+def peak_limited(marker: pytest.Mark | None) -> Iterator[None]:
+    if marker is None:
+        yield
+        return
+    limit = _limit_of(marker)
+    with track(min_bytes=0) as run:  # many small buffers make a peak too
+        yield
+    if run.peak_bytes > limit:
+        pytest.fail(
+            f"The test's buffers peaked at {format_bytes(run.peak_bytes)}, over its limit of "
+            f"{format_bytes(limit)}.\n{run}\n"
+            "To lower it: delete each of these sooner, or compute it in place or in chunks.",
+            pytrace=False,
+        )
+    for note in run.notes:
+        warnings.warn(f"{marker.name} may have missed memory: {note}", stacklevel=1)
+
+
+def _limit_of(marker: pytest.Mark) -> int:
+    sizes = [*marker.args, *marker.kwargs.values()]
+    if len(sizes) != 1 or marker.kwargs.keys() - {"size"}:
+        problem = 'Give one size, as in "100 MB".'
+    else:
+        try:
+            return parse_size(sizes[0])
+        except UsageError as error:
+            problem = str(error)
+    pytest.fail(f"{marker.name}: {problem}", pytrace=False)
+
+
+@contextmanager
+def guarded(marker: pytest.Mark | None) -> Iterator[None]:
+    if marker is None:
+        yield
+        return
+    if marker.args or marker.kwargs:
+        pytest.fail(f"{marker.name} takes no arguments.", pytrace=False)
+    from tensorscope.api.sanitizing import guard
+
+    with ExitStack() as stack:
+        try:
+            watch = stack.enter_context(guard())
+        except UnsupportedError as error:
+            pytest.skip(str(error))
+        yield
+    if watch.findings:
+        pytest.fail(to_text(finding_blocks(watch.findings)).strip(), pytrace=False)

@@ -1,0 +1,64 @@
+"""What capture guarantees of a graph, and a file must prove. Each check raises ValueError."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from itertools import islice
+
+from tensorscope.model.findings import CYCLE, NATIVE
+from tensorscope.model.graph import HeapGraph
+
+_LAST_HOLDERS = (NATIVE, CYCLE, CYCLE)
+# Native code adds sizes in 64 bits.
+_MOST_BYTES = 2**63
+# One for each device and library. Reports pass over the buffers once for each.
+_MOST_ORIGINS = 1000
+
+
+def check_heap(heap: HeapGraph, edge_targets: Sequence[int]) -> None:
+    nodes, edges, buffers = len(heap.graph), len(edge_targets), len(heap.buffer_nodes)
+    check_column("node_kinds", heap.node_kinds, nodes, below=len(heap.kinds))
+    check_column("node_object_bytes", heap.node_object_bytes, nodes, below=_MOST_BYTES)
+    check_column("node_refcounts", heap.node_refcounts, nodes)
+    check_column("edge_steps", heap.edge_steps, edges, below=len(heap.steps))
+    check_column("edge_positions", heap.edge_positions, edges)
+    check_column("buffer_nodes", heap.buffer_nodes, buffers, below=nodes)
+    check_column("buffer_sizes", heap.buffer_sizes, buffers)
+    check_column("buffer_origins", heap.buffer_origins, buffers, below=len(heap.origins))
+    check_column("first_object_bytes", heap.first_object_bytes, len(heap.holders))
+    _check_holders(heap, edge_targets)
+    _check_buffers(heap)
+
+
+def check_column(name: str, column: Sequence[int], length: int, below: int | None = None) -> None:
+    if len(column) != length:
+        raise ValueError(f"{name} has {len(column):,} items instead of {length:,}")
+    if below is not None and column and max(column) >= below:
+        raise ValueError(f"{name} has {max(column):,}, where all must be below {below:,}")
+
+
+def _check_holders(heap: HeapGraph, edge_targets: Sequence[int]) -> None:
+    holders = heap.holders
+    if len(holders) > len(heap.graph):
+        raise ValueError("there are more holders than nodes")
+    if holders[-3:] != _LAST_HOLDERS:
+        raise ValueError("the holders do not end with native and the two for cycles")
+    if len(set(holders)) != len(holders) - 1:
+        raise ValueError("a holder is listed twice")
+    if min(edge_targets, default=len(holders)) < len(holders):
+        raise ValueError("an edge leads to a holder")
+
+
+def _check_buffers(heap: HeapGraph) -> None:
+    nodes, sizes = heap.buffer_nodes, heap.buffer_sizes
+    if min(nodes, default=len(heap.holders)) < len(heap.holders):
+        raise ValueError("a holder is listed as a buffer")
+    if len(set(nodes)) != len(nodes):
+        raise ValueError("a buffer is listed twice")
+    if any(map(operator.lt, sizes, islice(sizes, 1, None))):
+        raise ValueError("the buffers are not in order of size")
+    if sum(sizes) >= _MOST_BYTES:
+        raise ValueError("the buffers are larger than any memory")
+    if len(heap.origins) > _MOST_ORIGINS:
+        raise ValueError(f"there are more than {_MOST_ORIGINS:,} origins")
