@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -81,9 +82,9 @@ def limitations(worker: Any) -> Iterator[str]:
 
 
 def run_on_workers(
-    client: Any, function: Callable[..., Any], timeout: float
+    client: Any, function: Callable[[Any], Any], timeout: float
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """By address, what `function` returned, and what became of the workers where it did not."""
+    """By address, what `function(worker)` returned, and what became of the workers where it did not."""
     module = imported("distributed.client")
     if module is None or not is_instance(client, module.Client):
         raise UsageError(f"Expected a distributed.Client, not {type_name(type(client))}.")
@@ -92,7 +93,7 @@ def run_on_workers(
     if client.status != "running":
         raise UsageError(f"The client is {client.status}.")
     try:
-        outcomes = client.sync(_ask_each, client, function, timeout)
+        outcomes = client.sync(_ask_each, client, _by_name(function), timeout)
     except OSError as error:
         raise Error(f"The scheduler {_describe_failure(error, timeout)}.") from None
 
@@ -103,6 +104,16 @@ def run_on_workers(
         else:
             replies[address] = outcome[address]
     return replies, failures
+
+
+def _by_name(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A closure travels as code, so a worker without tensorscope can still say what it lacks."""
+    module, name = function.__module__, function.__name__
+
+    def tensorscope_snapshot(dask_worker: Any) -> Any:  # Dask passes the worker by this name
+        return getattr(importlib.import_module(module), name)(dask_worker)
+
+    return tensorscope_snapshot
 
 
 async def _ask_each(client: Any, function: Callable[..., Any], timeout: float) -> dict[str, Any]:
@@ -119,7 +130,7 @@ def _describe_failure(error: BaseException, timeout: float) -> str:
         return f"did not answer within {timeout:g} s"
     if isinstance(error, OSError):
         return "died or lost its connection"
-    if isinstance(error, ModuleNotFoundError) and "tensorscope" in str(error):
+    if isinstance(error, ImportError):
         return "cannot import tensorscope; install the client's version there"
     reason = str(error).partition("\n")[0].rstrip(".")
     return f"failed with {type_name(type(error))}: {reason}"

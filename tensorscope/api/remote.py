@@ -46,9 +46,9 @@ def snapshot_workers(client: Any, *, timeout: float = DEFAULT_TIMEOUT) -> Worker
     return Workers(summaries, files, failures)
 
 
-def _answer(dask_worker: Any) -> dict[str, Any]:
-    """Runs on a worker, which Dask passes by this name. Clients of any version call it."""
+def _answer(worker: Any) -> dict[str, Any]:
+    """Runs on a worker. Clients of other versions call it too, so it keeps its name."""
     with CollectorPause():
-        heap, stored = capture_worker(dask_worker)
+        heap, stored = capture_worker(worker)
         summary = summarise_worker(heap, stored)
         return {"summary": records.encode(summary), "file": archive.to_bytes(heap)}

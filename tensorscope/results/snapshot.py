@@ -183,7 +183,7 @@ class Snapshot(Result):
         return compare(earlier._trails, self._trails)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for `tensorscope.load`. It has names, keys and sizes, and no array's data."""
+        """Write a file for `tensorscope.load`. It has names, keys and sizes, but no contents."""
         with CollectorPause():
             archive.save(self._heap, path)
 

@@ -6,12 +6,13 @@ The kernel saves a snapshot after every cell, since it cannot be asked for one o
 from __future__ import annotations
 
 import dataclasses
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tensorscope.errors import Error, UnsupportedError
@@ -76,7 +77,13 @@ def _new_kernel(working_folder: Path, private_folder: str) -> Iterator[NotebookC
         ],
     )
     # The kernel echoes what C code and child processes print, which would spoil the report.
-    with client.setup_kernel(cleanup_kc=True, stdout=subprocess.DEVNULL):
+    kernel = client.setup_kernel(cleanup_kc=True, stdout=subprocess.DEVNULL)
+    client.log = logging.Logger("silent", logging.CRITICAL)  # what it logs, it also raises
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(kernel)
+        except (RuntimeError, OSError) as error:
+            raise Error(f"The kernel did not start: {error}.") from None
         yield client
 
 

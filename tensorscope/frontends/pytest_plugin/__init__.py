@@ -17,7 +17,7 @@ TRIAL: pytest.StashKey[Trial] = pytest.StashKey()
 
 _MARKERS = (
     f"{NO_LEAKS}(repeat=3): fail if every run of the test leaves more memory behind.",
-    f"{PEAK}(size): fail if the buffers that the test allocates ever exceed a size, as in '100 MB'.",
+    f"{PEAK}(size): fail if the test's own buffers ever exceed a size, as in '100 MB'.",
     f"{GUARD}: fail if native code overruns or misuses a buffer during the test.",
 )
 

@@ -1,0 +1,75 @@
+import io
+import zipfile
+
+import pytest
+
+import tensorscope as ts
+
+SESSION = """
+import functools, types
+import numpy as np
+
+head = np.ones(1_000_000)[:10]
+history = [np.ones(100_000) for _ in range(12)]
+shared = np.zeros(500_000)
+données = {"clé <b>": shared, ("x", 1): shared[5:], "\\ud800": np.ones(1000)}
+model = types.SimpleNamespace(weight=shared, layers=[np.ones(200_000)])
+words = [str(number) for number in range(50_000)]
+
+@functools.cache
+def features(size):
+    return np.ones(size)
+
+features(300_000)
+"""
+
+
+@pytest.fixture
+def live(run):
+    with ts.track():
+        exec(compile(SESSION, "session.py", "exec"), run())
+        return ts.snapshot(run())
+
+
+@pytest.fixture
+def saved(live, tmp_path):
+    live.save(tmp_path / "saved.tensorscope")
+    return tmp_path / "saved.tensorscope"
+
+
+@pytest.fixture
+def members(saved):
+    with zipfile.ZipFile(saved) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.fixture
+def zipped():
+    """A sound ZIP archive of any members, so that damage gets past the checksums."""
+
+    def pack(members, method=zipfile.ZIP_STORED):
+        stream = io.BytesIO()
+        with zipfile.ZipFile(stream, "w", method) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+        return stream.getvalue()
+
+    return pack
+
+
+@pytest.fixture
+def answers():
+    """Everything that a snapshot can be asked, in a form that can be compared."""
+
+    def ask(snapshot):
+        names = [name for name, variable in snapshot.variables.items() if variable.held_bytes]
+        targets = [*names, *snapshot.buffers[:5]]
+        return {
+            "text": str(snapshot),
+            "html": snapshot._repr_html_(),
+            "dict": snapshot.to_dict(),
+            "why": [(str(why), why.to_dict()) for why in map(snapshot.why, targets)],
+            "freed": [snapshot.freed_by(*names[:count]) for count in range(len(names) + 1)],
+        }
+
+    return ask

@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import pytest
+
+from tensorscope.api.remote import load
+
+
+def test_a_script_runs_as_python_would_run_it(command, write):
+    Path("mon projet").mkdir()
+    write("mon projet/neighbour.py", "SIZE = 5_000_000")
+    script = write(
+        "mon projet/entraîner.py",
+        """
+        import os, sys
+        import numpy as np
+        from neighbour import SIZE
+        print(__name__, sys.argv[1:])
+        head = np.ones(SIZE)[:10]
+        os.chdir("mon projet")
+        sys.stdout.close()
+        """,
+    )
+    outcome = command("run", "--save", "out", "--html", "out.html", script, "--json", "a b")
+    assert (outcome.status, outcome.stderr) == (0, "")
+    assert outcome.stdout == f"__main__ ['--json', 'a b']\n{load('out')}\n"
+    assert "head = head.copy()" in outcome.stdout
+    assert "entraîner.py line 5" in outcome.stdout
+    assert Path("out.html").exists()
+
+
+def test_a_script_that_raises_is_still_reported_on(command, write):
+    source = """
+        import numpy as np
+        def train():
+            batch = np.ones(5_000_000)
+            raise RuntimeError("diverged")
+        train()
+    """
+    outcome = command("run", "--json", write("train.py", source))
+    assert outcome.status == 1
+    assert outcome.stderr.endswith("RuntimeError: diverged\n")
+    assert "cli" not in outcome.stderr.replace(str(Path.cwd()), "")
+    finding = outcome.data["findings"][0]
+    assert (finding["kind"], finding["nbytes"]) == ("stored-exception", 40_000_000)
+    assert finding["site"]["line"] == 3
+
+
+def test_json_is_alone_on_standard_output(command, write):
+    source = """
+        import atexit, os
+        print("from Python")
+        os.write(1, b"from C")
+        atexit.register(print, "at exit")
+    """
+    outcome = command("run", "--json", write("noisy.py", source))
+    assert "atexit" in outcome.data["variables"]
+    assert all(text in outcome.stderr for text in ("from Python", "from C", "at exit"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "limit", "status"),
+    [("exit(0)", "50MB", 0), ("exit(3)", "50MB", 1), ("pass", "30MB", 1)],
+)
+def test_the_exit_status(command, write, ending, limit, status):
+    script = write("job.py", f"import numpy; head = numpy.ones(5_000_000)[:1]; {ending}")
+    outcome = command("run", "--fail-over", limit, script)
+    assert outcome.status == status
+    assert "head = head.copy()" in outcome.stdout
+
+
+def test_a_syntax_error_gets_one_line(command, write):
+    outcome = command("run", write("broken.py", "x = 1\ny = = 2"))
+    assert outcome == (2, "", "tensorscope: broken.py, line 2: invalid syntax.\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "required: FILE."),
+        (["missing.py"], "There is no file missing.py."),
+        (["."], ". is a folder."),
+        (["notes.txt"], "neither a notebook (.ipynb) nor a script (.py)"),
+        (["--save", "job.py", "job.py"], "--save would overwrite"),
+        (["--save", "out", "--html", "out", "job.py"], "--html would overwrite"),
+        (["--save", "no/out", "job.py"], "there is no folder no."),
+    ],
+)
+def test_a_mistake_is_caught_before_anything_runs(call, write, arguments, cause):
+    write("notes.txt", "")
+    write("job.py", "open('ran', 'w')")
+    status, stdout, stderr = call("run", *arguments)
+    assert (status, stdout, stderr.count("\n")) == (2, "", 1)
+    assert cause in stderr
+    assert not Path("ran").exists()
