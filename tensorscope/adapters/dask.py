@@ -84,7 +84,7 @@ def limitations(worker: Any) -> Iterator[str]:
 def run_on_workers(
     client: Any, function: Callable[[Any], Any], timeout: float
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """By address, what `function(worker)` returned, and what became of the workers where it did not."""
+    """By address, what `function(worker)` returned, and what became of the other workers."""
     module = imported("distributed.client")
     if module is None or not is_instance(client, module.Client):
         raise UsageError(f"Expected a distributed.Client, not {type_name(type(client))}.")

@@ -32,10 +32,12 @@ _MISCOUNTS = {
         "copy views, and register classes with dask.sizeof",
     ),
     "dask-overcount": (
-        "shared or mapped memory is counted for each use",
-        "expect early spilling, which frees less than it says",
+        "shared memory is counted for each use",
+        "expect early spilling that frees little",
     ),
 }
+# By the holder's kind.
+_ADVICE = {"thread": "let the call return", "native": "find the extension that keeps it"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,11 +245,16 @@ def _path_cause(trail: Trail, is_stored: bool) -> Cause:
         kind, summary = "dask-also-held", "Dask's data, which spilling cannot free"
     else:
         kind, summary = "dask-unmanaged", trail.description
-    in_thread = trail.named_holder.kind == "thread"
-    advice = "let the call return" if in_thread else "drop the reference when the task ends"
+    advice = _advice(trail.named_holder)
     message = f"`{place}` keeps {size} outside Dask's control ({summary}); {advice}."
     finding = Finding(kind, message, trail.nbytes, (trail.named_holder,))
     return Cause(finding, _likeness(kind, trail.named_holder, trail.shape), place, summary, advice)
+
+
+def _advice(holder: Holder) -> str:
+    if holder == DISTRIBUTED:  # a task's definition, or a transfer
+        return "load data inside tasks instead of sending it"
+    return _ADVICE.get(holder.kind, "drop the reference when the task ends")
 
 
 def _place(trail: Trail) -> str:

@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import logging
+import threading
 import types
 import unittest
 import warnings
@@ -153,6 +154,26 @@ def test_fails_survivor_in_a_context_variable(expect_freed):
     expect_freed(CONTEXT.get())
 
 
+def test_fails_survivor_in_a_thread(expect_freed):
+    def work(batch):
+        started.set()
+        threading.Event().wait()
+
+    started, batch = threading.Event(), np.ones(MB)
+    threading.Thread(target=work, args=[batch], name="loader", daemon=True).start()
+    started.wait()
+    expect_freed(batch)
+
+
+@pytest.fixture
+def late_marker(request):
+    request.applymarker(no_leaks)
+
+
+def test_fails_late_marker(late_marker):
+    pass
+
+
 def test_fails_late_request(request):
     request.getfixturevalue("expect_freed")
 
@@ -160,7 +181,7 @@ def test_fails_late_request(request):
 def test_passes_despite_pytests_references(expect_freed, array, monkeypatch, caplog, recwarn):
     logged, warned, raised, patched, cyclic = (Quiet(np.ones(MB)) for _ in range(5))
     nested = [[np.ones(MB)]]
-    for each in array, logged, warned, raised, patched, cyclic, nested, nested[0], nested[0][0]:
+    for each in array, logged, warned, raised, patched, cyclic, nested[0][0], nested[0], nested:
         expect_freed(each)
     cyclic.payload = cyclic
     monkeypatch.setattr(SETTINGS, "weights", patched)

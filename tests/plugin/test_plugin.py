@@ -57,7 +57,7 @@ def test_each_specimen_has_its_outcome(session):
 
 def test_xdist_gives_the_same_outcomes(tmp_path):
     pytest.importorskip("xdist")
-    chosen = ["global", "survivor", "despite", "keeps", "small_buffers"]
+    chosen = ["global", "weak", "despite", "keeps", "small_buffers"]
     session = run_specimens(tmp_path, "-p", "xdist.plugin", "-n", "2", "-k", " or ".join(chosen))
     assert session.outcomes == expected_outcomes("|".join(chosen))
     assert "test_it.HISTORY[*]['loss']" in session.texts["test_fails_leak_in_a_global"]
@@ -89,6 +89,8 @@ def test_a_survivor_is_told_with_its_path_and_fix(session):
         ("on_its_own", "== 0"),
         ("survivor_without_weak_references", "test_it.SETTINGS.last = None"),
         ("survivor_in_a_context_variable", "thread MainThread holds it"),
+        ("survivor_in_a_thread", "fix: let the call in thread loader return"),
+        ("late_marker", "tensorscope_no_leaks came too late"),
         ("peak", "peaked at 16 MB, over its limit of 10 MB"),
         ("bad_size", "tensorscope_peak: 'lots' is not a size."),
         ("missing_size", "tensorscope_peak: Give one size"),

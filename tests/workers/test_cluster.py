@@ -162,22 +162,13 @@ def test_a_fix_runs_from_the_client(client):
     assert snapshot_workers(client).findings == ()
 
 
-def test_the_adapter_makes_the_store_one_holder(client, addresses):
-    adapters = tuple(dict.fromkeys((*ADAPTERS, DaskAdapter)))
-    client.run(
-        lambda: setattr(
-            __import__("importlib").import_module("tensorscope.capture.libraries"),
-            "ADAPTERS",
-            adapters,
-        )
-    )
+@pytest.mark.xfail(DaskAdapter not in ADAPTERS, reason="the adapter is not listed", strict=True)
+def test_dasks_data_has_one_holder(client, addresses):
     held = compute(client, ("chunk", 3), addresses[0], lambda: np.ones(9 * MB, "u1"))
     snapshot = snapshot_workers(client)[addresses[0]]
     (path,) = snapshot.why(snapshot.buffers[0]).paths
     assert str(path.holder) == "module distributed"
-    assert (
-        eval(path.expression, {"get_worker": lambda: type("W", (), {"data": {held.key: 7}})}) == 7
-    )
+    assert path.expression == f"get_worker().data[{held.key!r}]"
 
 
 def test_the_magic(client, addresses, notebook):

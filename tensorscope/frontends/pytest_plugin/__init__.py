@@ -54,6 +54,8 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    if TRIAL not in item.stash and item.get_closest_marker(NO_LEAKS):
+        pytest.fail(f"{NO_LEAKS} came too late, or another plugin runs this test.", pytrace=False)
     peak, guard = item.get_closest_marker(PEAK), item.get_closest_marker(GUARD)
     if not (peak or guard):
         return (yield)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import sys
 import threading
 import warnings
 import weakref
@@ -49,6 +50,9 @@ class Expectation:
             self._box = [self._reference()]
             if self._box[0] is None:
                 return None
+        elif sys.getrefcount(self._box[0]) == 2:  # the box's and the call's
+            self._box.clear()
+            return None
         runner_ids = _runner_ids()
         heap, watched = capture_watching(variables, self._box)
         trails = Trails(Ledger(_discounting(heap, runner_ids)))
@@ -142,7 +146,8 @@ def _runner_ids() -> set[int]:
 
 
 def _is_runner_type(cls: type) -> bool:
-    if cls is warnings.WarningMessage:  # only a recorder, such as pytest's, keeps one
+    # Only a recorder, such as pytest's, keeps a WarningMessage.
+    if cls is warnings.WarningMessage or cls is Expectation:
         return True
     try:
         module = _module_of(cls)

@@ -9,6 +9,7 @@ from tensorscope.analysis.why import release_steps
 from tensorscope.model.graph import SUBJECT, Role
 
 _CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
+_FRAMES = (Role.FRAME, Role.WAITING_FRAME)
 _IN_GENERAL = "remove it from there before the test ends"
 
 
@@ -16,7 +17,9 @@ def remedy(trails: Trails, trail: Trail | None) -> str:
     """One line: code where the path can be written as code, and otherwise advice."""
     if trail is None:
         return _IN_GENERAL
-    if trail.named_holder.kind not in ("variable", "module"):
+    in_a_call = any(hop.source.role in _FRAMES for hop in trail.hops)
+    kind = trail.named_holder.kind
+    if kind in ("native", "cycle") or (kind == "thread" and in_a_call):
         return ", then ".join(release_steps(trails.ledger, [trail.holder])[1]) or _IN_GENERAL
     fix = _cutting(trails, trail)
     return "; ".join(fix.lines) if fix and "\n" not in fix.lines[-1] else _IN_GENERAL
