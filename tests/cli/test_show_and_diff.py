@@ -75,7 +75,7 @@ def test_a_mistake_gets_one_line(snapshots, call, arguments, cause):
 
 
 def test_an_ascii_terminal_gets_escapes(snapshots, command):
-    outcome = command("show", "after", PYTHONIOENCODING="ascii")
+    outcome = command("show", "after", PYTHONIOENCODING="ascii:surrogateescape")
     assert outcome.status == 0
     assert r"t\xeate" in outcome.stdout
 

@@ -9,8 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tensorscope.frontends.pytest_plugin import entry
+
 SPECIMENS = Path(__file__).with_name("specimens.py")
-PLUGIN = "tensorscope.frontends.pytest_plugin"
+PLUGIN = "plugin_entry"
 OUTCOMES = {"fails": ["failure"], "passes": [], "skips": ["skipped"], "xfails": ["skipped"]}
 
 
@@ -22,6 +24,7 @@ class Session(NamedTuple):
 
 def run_pytest(folder, *options):
     """Without autoloading, this is the same whether or not the plugin's entry point is there."""
+    shutil.copy(entry.__file__, folder / f"{PLUGIN}.py")  # as installing does
     environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "-p", PLUGIN, "--strict-markers", "--junitxml=j.xml"]
     done = subprocess.run(
@@ -90,12 +93,12 @@ def test_a_survivor_is_told_with_its_path_and_fix(session):
         ("survivor_without_weak_references", "test_it.SETTINGS.last = None"),
         ("survivor_in_a_context_variable", "thread MainThread holds it"),
         ("survivor_in_a_thread", "fix: let the call in thread loader return"),
-        ("late_marker", "tensorscope_no_leaks came too late"),
+        ("late_marker", "must be asked for before the test starts"),
         ("peak", "peaked at 16 MB, over its limit of 10 MB"),
         ("bad_size", "tensorscope_peak: 'lots' is not a size."),
         ("missing_size", "tensorscope_peak: Give one size"),
         ("bad_repeat", "tensorscope_no_leaks: repeat must be a whole number"),
-        ("late_request", "Request expect_freed as an argument"),
+        ("late_request", "must be asked for before the test starts"),
     ],
 )
 def test_the_failure_names_its_cause(session, name, text):
@@ -113,13 +116,13 @@ def test_a_wider_fixture_is_set_up_and_torn_down_once(tmp_path):
     assert output.count("store is set up") == output.count("store is torn down") == 1
 
 
-def test_unused_it_loads_none_of_its_checks(tmp_path):
+def test_unused_it_imports_nothing(tmp_path):
     (tmp_path / "test_it.py").write_text(f"""
 import sys
 
 def test_plain():
-    assert [name for name in sys.modules if name.startswith("{PLUGIN}")] == ["{PLUGIN}"]
-    assert not {{"numpy", "distributed", "IPython"}} & set(sys.modules)
+    assert "{PLUGIN}" in sys.modules
+    assert not {{"tensorscope", "numpy", "psutil"}} & set(sys.modules)
 """)
     assert run_pytest(tmp_path).outcomes == {"test_plain": []}
 

@@ -57,8 +57,10 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         if options.html:
             write_atomically(options.html, _page(result).encode(errors="backslashreplace"))
     finally:
-        report = json.dumps(result.to_dict(), indent=2) if options.json else result
-        print(report, file=output, flush=True)
+        report = json.dumps(result.to_dict(), indent=2) if options.json else str(result)
+        # A name may be in any alphabet, and the terminal may not be.
+        encoding = output.encoding or "utf-8"
+        print(report.encode(encoding, "backslashreplace").decode(encoding), file=output, flush=True)
 
     limit = options.fail_over
     over = [] if limit is None else [each for each in result.findings if each.nbytes > limit]

@@ -70,9 +70,7 @@ def _reserve_stdout(*, exclusively: bool) -> TextIO:
 
     With `exclusively`, what the script, its C code and its children print goes to standard error.
     """
-    stream = os.fdopen(
-        os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
-    )
+    stream = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding)
     if exclusively:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     return stream

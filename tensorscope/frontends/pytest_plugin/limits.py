@@ -17,10 +17,7 @@ from tensorscope.render.text import to_text
 
 
 @contextmanager
-def peak_limited(marker: pytest.Mark | None) -> Iterator[None]:
-    if marker is None:
-        yield
-        return
+def peak_limited(marker: pytest.Mark) -> Iterator[None]:
     limit = _limit_of(marker)
     with track(min_bytes=0) as run:  # many small buffers make a peak too
         yield
@@ -48,10 +45,7 @@ def _limit_of(marker: pytest.Mark) -> int:
 
 
 @contextmanager
-def guarded(marker: pytest.Mark | None) -> Iterator[None]:
-    if marker is None:
-        yield
-        return
+def guarded(marker: pytest.Mark) -> Iterator[None]:
     if marker.args or marker.kwargs:
         pytest.fail(f"{marker.name} takes no arguments.", pytrace=False)
     from tensorscope.api.sanitizing import guard

@@ -26,12 +26,12 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
-    if _is_record(type(value)):
-        return {name: encode(getattr(value, name)) for name in field_types(type(value))}
+    if _is_record(value):
+        return {name: encode(getattr(value, name)) for name in field_types(value.__class__)}
     return [encode(item) for item in value]
 
 
-def decode(cls: type[Any], data: object, /, **given: object) -> Any:
+def decode(cls: Any, data: object, /, **given: object) -> Any:
     """A record from its JSON, but for the `given` fields. Raises ValueError, naming the field."""
     data = _checked(dict, data)
     fields = given
@@ -49,18 +49,18 @@ def decode(cls: type[Any], data: object, /, **given: object) -> Any:
 
 
 @cache
-def field_types(cls: type[Any]) -> Mapping[str, Any]:
+def field_types(cls: Any) -> Mapping[str, Any]:
     return get_type_hints(cls)
 
 
 @cache
-def _required_fields(cls: type[Any]) -> frozenset[str]:
+def _required_fields(cls: Any) -> frozenset[str]:
     parameters = inspect.signature(cls).parameters.values()
     return frozenset(each.name for each in parameters if each.default is each.empty)
 
 
-def _is_record(cls: Any) -> bool:
-    return dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+def _is_record(class_or_instance: Any) -> bool:
+    return dataclasses.is_dataclass(class_or_instance) or hasattr(class_or_instance, "_fields")
 
 
 @cache
