@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from tensorscope.model.findings import CYCLE, NATIVE
-from tensorscope.model.graph import HeapGraph
+from tensorscope.model.graph import VIEW, HeapGraph, Role
 
 _LAST_HOLDERS = (NATIVE, CYCLE, CYCLE)
 # Native code adds sizes in 64 bits.
@@ -48,6 +48,10 @@ def _check_holders(heap: HeapGraph, edge_targets: Sequence[int]) -> None:
         raise ValueError("a holder is listed twice")
     if min(edge_targets, default=len(holders)) < len(holders):
         raise ValueError("an edge leads to a holder")
+    for node in range(len(holders)):
+        is_view = any(heap.graph.edge_flags(edge) & VIEW for edge in heap.graph.edges(node))
+        if is_view or heap.kind(node).role not in (Role.HOLDER, Role.OBJECT):
+            raise ValueError("a holder is described as an object")
 
 
 def _check_buffers(heap: HeapGraph) -> None:
