@@ -130,3 +130,13 @@ def test_a_notebook_is_never_the_output(call, write):
     write("a.ipynb", notebook_of("1"))
     assert "would overwrite" in call("run", "a.ipynb", "--save", "a.ipynb").stderr
     assert "takes no arguments" in call("run", "a.ipynb", "extra").stderr
+
+
+def test_a_failed_snapshot_leaves_the_one_before(command, write):
+    starve = "import psutil, types; psutil.virtual_memory = psutil.swap_memory = lambda: none"
+    text = notebook_of("import types; none = types.SimpleNamespace(available=0, free=0)", starve)
+    outcome = command("run", "--json", write("a.ipynb", text))
+    assert (outcome.status, set(outcome.data["variables"])) == (1, {"types", "none"})
+    (note,) = outcome.data["notes"]
+    assert note.startswith("The last snapshot failed: Walking this heap needs")
+    assert note.endswith("available. This is its memory after cell 1.")

@@ -100,7 +100,7 @@ class _Run:
         number, succeeded = 0, True
         try:
             if failure := self._call("start_tracking"):
-                self.notes.append(f"Allocations were not tracked: {failure}")
+                self.notes.append(f"Allocations were not tracked: {failure}.")
             self._save(0)
             for number, cell in enumerate(cells, 1):
                 _tell(f"[{number}/{len(cells)}] {cell.source.strip().splitlines()[0][:70]}")
@@ -114,7 +114,7 @@ class _Run:
             self._note_staleness(death)
             return False
         if self._save_failure:
-            self._note_staleness(f"The last snapshot failed: {self._save_failure}")
+            self._note_staleness(f"The last snapshot failed: {self._save_failure}.")
         return succeeded and not self._save_failure
 
     def _execute_cell(self, cell: Cell, number: int) -> bool:
@@ -139,11 +139,7 @@ class _Run:
         self.notes.append(f"{cause} This is its memory {when}." if self._saved.exists() else cause)
 
     def _call(self, function: str, *arguments: str) -> str | None:
-        """Returns why it failed, if it did.
-
-        As a user expression, the call leaves no name, history entry or execution count behind,
-        and its failure does not replace the stored exception.
-        """
+        """Returns why it failed, if it did. It leaves no name, history or execution count."""
         assert self._client.kc is not None
         call = f"__import__({_IN_KERNEL!r}, fromlist=['_']).{function}(*{arguments!a})"
         request = self._client.kc.execute("", silent=True, user_expressions={"call": call})
@@ -152,7 +148,7 @@ class _Run:
         outcome = reply["content"].get("user_expressions", {}).get("call", reply["content"])
         if outcome["status"] == "ok":
             return None
-        return str(outcome.get("evalue") or outcome["status"]).partition("\n")[0]
+        return str(outcome.get("evalue") or outcome["status"]).partition("\n")[0].rstrip(".")
 
 
 def _tell(line: str) -> None:
