@@ -1,9 +1,12 @@
+import base64
 import io
 import zipfile
+from pathlib import Path
 
 import pytest
 
 import tensorscope as ts
+from tensorscope.model import archive
 
 SESSION = """
 import functools, types
@@ -38,9 +41,20 @@ def saved(live, tmp_path):
 
 
 @pytest.fixture
-def members(saved):
-    with zipfile.ZipFile(saved) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
+def snapshot(version_1):
+    """Where any will do."""
+    return ts.Snapshot(archive.from_bytes(version_1, "version 1"))
+
+
+@pytest.fixture
+def version_1():
+    return base64.b64decode(Path(__file__).with_name("version-1.base64").read_bytes())
+
+
+@pytest.fixture
+def members(version_1):
+    with zipfile.ZipFile(io.BytesIO(version_1)) as file:
+        return {name: file.read(name) for name in file.namelist()}
 
 
 @pytest.fixture
@@ -49,9 +63,9 @@ def zipped():
 
     def pack(members, method=zipfile.ZIP_STORED):
         stream = io.BytesIO()
-        with zipfile.ZipFile(stream, "w", method) as archive:
+        with zipfile.ZipFile(stream, "w", method) as file:
             for name, content in members.items():
-                archive.writestr(name, content)
+                file.writestr(name, content)
         return stream.getvalue()
 
     return pack

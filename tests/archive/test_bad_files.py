@@ -23,10 +23,9 @@ def complaint(content):
     return str(caught.value)
 
 
-def test_a_file_cut_anywhere_is_called_truncated(saved):
-    content = saved.read_bytes()
-    lengths = [*range(1, 100), *range(100, len(content), 97), len(content) - 1]
-    assert {complaint(content[:length]) for length in lengths} == {"FILE is truncated."}
+def test_a_file_cut_anywhere_is_called_truncated(version_1):
+    lengths = range(1, len(version_1))
+    assert {complaint(version_1[:length]) for length in lengths} == {"FILE is truncated."}
     assert complaint(b"") == "FILE is empty."
 
 
@@ -85,10 +84,11 @@ def test_every_member_is_needed_whole(members, zipped):
             assert complaint(zipped(rest)) == f"FILE is corrupt: {name} is missing."
 
 
-def test_a_large_file_is_refused_unread(saved):
-    os.truncate(saved, container.MOST_FILE_BYTES + 10_000_000)  # sparse
+def test_a_large_file_is_refused_unread(version_1, tmp_path):
+    (path := tmp_path / "file").write_bytes(version_1)
+    os.truncate(path, container.MOST_FILE_BYTES + 10_000_000)  # sparse
     with pytest.raises(ts.Error, match="too large: it is 260 MB, and the limit is 250 MB"):
-        load(saved)
+        load(path)
 
 
 def stating_size(content, name, size):
@@ -97,11 +97,12 @@ def stating_size(content, name, size):
     return content[:field] + struct.pack("<I", size) + content[field + 4 :]
 
 
-def test_a_file_that_expands_too_far_is_refused_unexpanded(saved):
-    content = saved.read_bytes()
-    message = complaint(stating_size(content, "columns/edge_flags.u8", 2_000_000_000))
+def test_a_file_that_expands_too_far_is_refused_unexpanded(version_1):
+    message = complaint(stating_size(version_1, "columns/edge_flags.u8", 2_000_000_000))
     assert message == "FILE is too large: it expands to 2 GB, and the limit is 1 GB."
-    assert "JSON expands to 200 MB" in complaint(stating_size(content, "records.json", 200_000_000))
+    assert "JSON expands to 200 MB" in complaint(
+        stating_size(version_1, "records.json", 200_000_000)
+    )
 
 
 def test_a_member_cannot_hide_its_size(members, zipped):
@@ -111,10 +112,10 @@ def test_a_member_cannot_hide_its_size(members, zipped):
     assert "unknown method" in complaint(zipped({"tensorscope.json": "{}"}, zipfile.ZIP_BZIP2))
 
 
-def test_what_could_not_be_loaded_is_not_saved(live, tmp_path, monkeypatch):
+def test_what_could_not_be_loaded_is_not_saved(snapshot, tmp_path, monkeypatch):
     monkeypatch.setattr(container, "MOST_EXPANDED_BYTES", 1000)
     with pytest.raises(ts.Error, match="The snapshot is too large"):
-        live.save(tmp_path / "file")
+        snapshot.save(tmp_path / "file")
     assert not list(tmp_path.iterdir())
 
 
@@ -167,20 +168,20 @@ def load_or_refuse(content):
     return None
 
 
-def test_damaged_bytes_are_refused_or_harmless(saved):
-    rng, content = random.Random(1), saved.read_bytes()
-    outcomes = [load_or_refuse(mutate_bytes(content, rng)) for _ in range(MUTATIONS)]
+def test_damaged_bytes_are_refused_or_harmless(version_1):
+    rng, original = random.Random(1), archive.to_bytes(archive.from_bytes(version_1, "FILE"))
+    outcomes = [load_or_refuse(mutate_bytes(version_1, rng)) for _ in range(MUTATIONS)]
     accepted = [snapshot for snapshot in outcomes if snapshot is not None]
     assert 0 < len(accepted) < MUTATIONS / 2
-    assert all(archive.to_bytes(snapshot._heap) == content for snapshot in accepted)
+    assert all(archive.to_bytes(snapshot._heap) == original for snapshot in accepted)
 
 
 @pytest.mark.parametrize("mutate", [mutate_column, mutate_records])
-def test_a_mutant_that_loads_answers_every_question(live, members, zipped, answers, mutate):
-    rng, accepted = random.Random(2), 0
+def test_a_mutant_that_loads_answers_every_question(members, zipped, answers, mutate):
+    rng, original, accepted = random.Random(2), load_or_refuse(zipped(members)), 0
     for _ in range(MUTATIONS):
         if snapshot := load_or_refuse(zipped(members | mutate(members, rng))):
             answers(snapshot)
-            assert snapshot.diff(live).grown_bytes == -live.diff(snapshot).grown_bytes
+            assert snapshot.diff(original).grown_bytes == -original.diff(snapshot).grown_bytes
             accepted += 1
     assert 0 < accepted < MUTATIONS

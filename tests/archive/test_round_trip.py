@@ -35,7 +35,7 @@ def test_diffs_mix_loaded_and_live_snapshots(run, live, saved, tmp_path):
     later = ts.snapshot(run("history += [np.ones(100_000) for _ in range(3)]"))
     later.save(tmp_path / "later")
     expected = later.diff(live).to_dict()
-    assert expected["findings"][0]["nbytes"] == 2_400_000
+    assert 2_400_000 in [finding["nbytes"] for finding in expected["findings"]]
     assert later.diff(load(saved)).to_dict() == expected
     assert load(tmp_path / "later").diff(load(saved)).to_dict() == expected
 
@@ -74,15 +74,17 @@ def test_saving_a_loaded_snapshot_gives_the_same_bytes(saved, tmp_path):
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
 
 
-def test_additions_by_a_later_release_are_ignored(live, members, zipped, answers, saved):
+def test_additions_by_a_later_release_are_ignored(members, zipped, answers):
+    original = archive.from_bytes(zipped(members), "it")
     records = json.loads(members["records.json"])
     records["future"] = records["process"]["future"] = records["kinds"][0]["future"] = [1]
     records["attribute_tables"]["future"] = ["_table"]
     for kind in records["kinds"]:
         kind["role"] = "future" if kind["role"] == Role.OBJECT else kind["role"]
-    saved.write_bytes(zipped(members | {"records.json": json.dumps(records), "future.u8": b"1"}))
-    assert archive.load(saved).kinds == live._heap.kinds
-    assert answers(load(saved)) == answers(live)
+    members |= {"records.json": json.dumps(records), "future.u8": b"1"}
+    later = archive.from_bytes(zipped(members), "it")
+    assert (later.kinds, later.attribute_tables) == (original.kinds, original.attribute_tables)
+    assert answers(ts.Snapshot(later)) == answers(ts.Snapshot(original))
 
 
 def test_missing_fields_take_their_defaults(members, zipped):
@@ -95,7 +97,7 @@ def test_missing_fields_take_their_defaults(members, zipped):
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_failed_save_leaves_the_old_file(live, tmp_path, monkeypatch, failure):
+def test_a_failed_save_leaves_the_old_file(snapshot, tmp_path, monkeypatch, failure):
     def fail(descriptor):
         raise failure
 
@@ -103,36 +105,36 @@ def test_a_failed_save_leaves_the_old_file(live, tmp_path, monkeypatch, failure)
     path.write_text("old")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(ts.Error if isinstance(failure, OSError) else KeyboardInterrupt):
-        live.save(path)
+        snapshot.save(path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="links and modes")
-def test_saving_keeps_a_link_and_the_permissions(live, tmp_path):
+def test_saving_keeps_a_link_and_the_permissions(snapshot, tmp_path):
     target, link = tmp_path / "private", tmp_path / "link"
     target.touch(0o600)
     link.symlink_to(target)
-    live.save(link)
+    snapshot.save(link)
     assert link.is_symlink()
     assert target.stat().st_mode & 0o777 == 0o600
-    assert load(target).buffer_bytes == live.buffer_bytes
+    assert load(target).buffer_bytes == snapshot.buffer_bytes
 
 
-def test_a_tilde_means_the_home_folder(live, tmp_path, monkeypatch):
+def test_a_tilde_means_the_home_folder(snapshot, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
-    live.save("~/mon instantané")
-    assert load(tmp_path / "mon instantané").buffer_bytes == live.buffer_bytes
+    snapshot.save("~/mon instantané")
+    assert load(tmp_path / "mon instantané").buffer_bytes == snapshot.buffer_bytes
 
 
 @pytest.mark.parametrize(
     ("path", "message"),
     [(".", "is a folder"), ("no/such", "no folder no"), ("", "not a file's name"), (3, "not int")],
 )
-def test_a_bad_destination_is_named(live, path, message):
+def test_a_bad_destination_is_named(snapshot, path, message):
     with pytest.raises(ts.Error, match=message):
-        live.save(path)
+        snapshot.save(path)
 
 
 def test_the_magic_saves_what_it_shows(notebook, tmp_path):

@@ -48,34 +48,34 @@ def test_a_notebook_as_people_have_them(command):
     assert len(list(path.parent.iterdir())) == 2
 
 
-def test_a_cell_that_raises_ends_the_run(command, write):
+def test_a_cell_that_raises_ends_the_run(call, write):
     train = "def train():\n    batch = np.ones(5_000_000)\n    raise ValueError('diverged')"
     text = notebook_of("import numpy as np", train, "train()", "open('ran', 'w')")
-    outcome = command("run", write("a.ipynb", text))
+    outcome = call("run", write("a.ipynb", text))
     assert outcome.status == 1
     assert outcome.stderr.endswith("[3/4] train()\nCell 3 raised ValueError: diverged\n")
     assert "ValueError in In[3], train()" in outcome.stdout
     assert not Path("ran").exists()
 
 
-def test_a_dead_kernel_is_reported_on_up_to_its_last_cell(command, write):
+def test_a_dead_kernel_is_reported_on_up_to_its_last_cell(call, write):
     text = notebook_of("import numpy, os", "x = numpy.ones(1_000_000)", "del x; os._exit(9)", "1")
-    outcome = command("run", "--json", write("a.ipynb", text))
+    outcome = call("run", "--json", write("a.ipynb", text))
     assert outcome.status == 1
     assert outcome.stderr.endswith("The kernel died in cell 3.\n")
     assert outcome.data["variables"]["x"]["held_bytes"] == 8_000_000
     assert outcome.data["notes"] == ["The kernel died in cell 3. This is its memory after cell 2."]
 
 
-def test_a_kernel_that_cannot_start_gets_a_line(command, write):
+def test_a_kernel_that_cannot_start_gets_a_line(call, write):
     write("ipykernel_launcher.py", "raise SystemExit")  # found before the real one
-    outcome = command("run", write("a.ipynb", notebook_of("1")))
+    outcome = call("run", write("a.ipynb", notebook_of("1")))
     assert (outcome.status, outcome.stdout, outcome.stderr.count("\n")) == (2, "", 1)
     assert "The kernel did not start" in outcome.stderr
 
 
-def test_the_demo_runs(command):
-    outcome = command("run", Path(__file__).parents[2] / "notebooks/demo.ipynb")
+def test_the_demo_runs(call):
+    outcome = call("run", Path(__file__).parents[2] / "notebooks/demo.ipynb")
     assert outcome.status == 0, outcome.stderr
     assert "resident" in outcome.stdout
 
@@ -132,10 +132,10 @@ def test_a_notebook_is_never_the_output(call, write):
     assert "takes no arguments" in call("run", "a.ipynb", "extra").stderr
 
 
-def test_a_failed_snapshot_leaves_the_one_before(command, write):
+def test_a_failed_snapshot_leaves_the_one_before(call, write):
     starve = "import psutil, types; psutil.virtual_memory = psutil.swap_memory = lambda: none"
     text = notebook_of("import types; none = types.SimpleNamespace(available=0, free=0)", starve)
-    outcome = command("run", "--json", write("a.ipynb", text))
+    outcome = call("run", "--json", write("a.ipynb", text))
     assert (outcome.status, set(outcome.data["variables"])) == (1, {"types", "none"})
     (note,) = outcome.data["notes"]
     assert note.startswith("The last snapshot failed: Walking this heap needs")

@@ -1,16 +1,26 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tensorscope as ts
 
 
+@pytest.fixture(scope="module")
+def taken():
+    gc.collect()
+    namespace = {"tête": np.ones(5_000_000)[:10], "log": {}}
+    before = ts.snapshot(namespace)
+    namespace["log"]["</script><img src=x>"] = np.ones(1_000_000)
+    return before, ts.snapshot(namespace)
+
+
 @pytest.fixture
-def snapshots(run):
-    before = ts.snapshot(run("import numpy as np; tête = np.ones(5_000_000)[:10]; log = {}"))
-    after = ts.snapshot(run("log['</script><img src=x>'] = np.ones(1_000_000)"))
+def snapshots(taken):
+    before, after = taken
     before.save("before")
     after.save("after")
     return before, after
