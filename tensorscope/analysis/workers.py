@@ -10,6 +10,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
@@ -17,25 +18,14 @@ from tensorscope.adapters.dask import DISTRIBUTED, StoredValue, WorkerData
 from tensorscope.analysis.findings import Suspect, find_suspects
 from tensorscope.analysis.findings.inquiry import SMALLEST, quoted_list
 from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.overview import heaviest_place, overview
 from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.model.findings import Finding, Holder
+from tensorscope.model.findings import CYCLE, Finding, Holder
 from tensorscope.model.graph import BORROWED, PACKAGED, HeapGraph, Role
 from tensorscope.model.units import format_bytes, plural
 
 _MOST_CAUSES = 100  # for each worker
 _VIEW_ROLES = (Role.ARRAY, Role.PARAMETER, Role.TABLE)
-# By the finding's kind: what happened, and what to do.
-_MISCOUNTS = {
-    "pinned-base": ("views keep larger buffers alive", "have the task return a copy"),
-    "dask-undercount": (
-        "its estimate misses buffers inside them",
-        "copy views, and register classes with dask.sizeof",
-    ),
-    "dask-overcount": (
-        "shared memory is counted for each use",
-        "expect early spilling that frees little",
-    ),
-}
 # By the holder's kind.
 _ADVICE = {"thread": "let the call return", "native": "find the extension that keeps it"}
 
@@ -91,7 +81,12 @@ def summarise_worker(heap: HeapGraph, data: WorkerData) -> WorkerSummary:
         missed=sum(family.missed for family in families),
         elsewhere=ledger.total(on_cpu),
     )
-    causes = [*_miscounts(families), *_outsiders(Trails(ledger), stores, managed, elsewhere)]
+    trails = Trails(ledger)
+    causes = [
+        *_miscounts(families),
+        *_outsiders(trails, stores, managed, elsewhere),
+        *_object_piles(trails),
+    ]
     causes.sort(key=lambda cause: -cause.finding.nbytes)
     return WorkerSummary(memory, tuple(causes[:_MOST_CAUSES]), heap.notes)
 
@@ -108,6 +103,23 @@ def _balance(
 
 
 # Dask's own data
+
+
+class _Miscount(NamedTuple):
+    kind: str
+    summary: str
+    advice: str
+
+
+_PINNED = _Miscount("pinned-base", "views keep larger buffers alive", "have the task return a copy")
+_UNSEEN = _Miscount(
+    "dask-undercount",
+    "its estimate misses buffers inside them",
+    "copy views, and register classes with dask.sizeof",
+)
+_SPILLS_EARLY = "expect early spilling that frees little"
+_SHARED = _Miscount("dask-overcount", "shared memory is counted for each use", _SPILLS_EARLY)
+_INFLATED = _Miscount("dask-overcount", "its estimate exceeds the memory in use", _SPILLS_EARLY)
 
 
 @dataclass(slots=True)
@@ -132,6 +144,12 @@ class _Family:
     @property
     def missed(self) -> int:
         return max(self.buffer_bytes - self.counted, 0)
+
+    @property
+    def miscount(self) -> _Miscount:
+        if self.missed:
+            return _PINNED if self.is_views else _UNSEEN
+        return _SHARED if len(self.values) > 1 else _INFLATED
 
 
 def _families(
@@ -181,26 +199,24 @@ def _connect(ledger: Ledger, starts: Sequence[int], stops: Sequence[int]) -> dic
 
 def _miscounts(families: Sequence[_Family]) -> Iterator[Cause]:
     """One cause for each way of miscounting and each set of key groups."""
-    alike: defaultdict[tuple[str, tuple[str, ...]], list[_Family]] = defaultdict(list)
+    alike: defaultdict[tuple[_Miscount, tuple[str, ...]], list[_Family]] = defaultdict(list)
     for family in families:
         if family.missed or family.overcounted:
-            missed = "pinned-base" if family.is_views else "dask-undercount"
             groups = tuple(sorted({value.group for value in family.values}))
-            alike[missed if family.missed else "dask-overcount", groups].append(family)
+            alike[family.miscount, groups].append(family)
 
-    for (kind, groups), members in alike.items():
+    for ((kind, summary, advice), groups), members in alike.items():
         nbytes = sum(family.missed + family.overcounted for family in members)
         if nbytes < SMALLEST:
             continue
         keys = plural(sum(len(family.values) for family in members), "key")
         counted = format_bytes(sum(family.counted for family in members))
         actual = format_bytes(sum(family.buffer_bytes for family in members))
-        summary, advice = _MISCOUNTS[kind]
         names = quoted_list(groups)
         message = f"Dask counts {counted} for {keys} of {names}, whose buffers take {actual}"
         finding = Finding(kind, f"{message}: {summary}; {advice}.", nbytes, (DISTRIBUTED,))
         place = f"keys of {names.replace('`', '')}"
-        yield Cause(finding, f"{kind} {groups}", place, summary, advice)
+        yield Cause(finding, f"{summary} {groups}", place, summary, advice)
 
 
 # Everything else
@@ -231,6 +247,19 @@ def _outsiders(
                     yield _path_cause(trail, is_stored)
 
 
+def _object_piles(trails: Trails) -> Iterator[Cause]:
+    """The containers of Python objects that are large enough for a row in the overview."""
+    ledger = trails.ledger
+    for row in overview(trails, (), _MOST_CAUSES)[0]:
+        node = ledger.nodes_of(row.holder)[0]
+        nbytes = row.held - ledger.held[node]
+        if nbytes >= SMALLEST and row.holder not in (DISTRIBUTED, CYCLE):
+            place, _ = heaviest_place(ledger, node)
+            yield _outside_cause(
+                "dask-unmanaged", row.holder, None, place, nbytes, "Python objects"
+            )
+
+
 def _known_cause(trails: Trails, suspect: Suspect) -> Cause:
     finding = suspect.finding
     found = trails.to(suspect.buffers, suspect.holders[0])
@@ -240,15 +269,20 @@ def _known_cause(trails: Trails, suspect: Suspect) -> Cause:
 
 
 def _path_cause(trail: Trail, is_stored: bool) -> Cause:
-    place, size = _place(trail), format_bytes(trail.nbytes)
     if is_stored:
-        kind, summary = "dask-also-held", "Dask's data, which spilling cannot free"
+        kind, what = "dask-also-held", "Dask's data, which spilling cannot free"
     else:
-        kind, summary = "dask-unmanaged", trail.description
-    advice = _advice(trail.named_holder)
-    message = f"`{place}` keeps {size} outside Dask's control ({summary}); {advice}."
-    finding = Finding(kind, message, trail.nbytes, (trail.named_holder,))
-    return Cause(finding, _likeness(kind, trail.named_holder, trail.shape), place, summary, advice)
+        kind, what = "dask-unmanaged", trail.description
+    return _outside_cause(kind, trail.named_holder, trail.shape, _place(trail), trail.nbytes, what)
+
+
+def _outside_cause(
+    kind: str, holder: Holder, shape: int | None, place: str, nbytes: int, what: str
+) -> Cause:
+    advice = _advice(holder)
+    message = f"`{place}` keeps {format_bytes(nbytes)} outside Dask's control ({what}); {advice}."
+    finding = Finding(kind, message, nbytes, (holder,))
+    return Cause(finding, _likeness(kind, holder, shape), place, what, advice)
 
 
 def _advice(holder: Holder) -> str:
@@ -261,7 +295,7 @@ def _place(trail: Trail) -> str:
     return trail.summary_of(trail.outer_view())
 
 
-def _likeness(kind: str, holder: Holder, shape: int) -> str:
+def _likeness(kind: str, holder: Holder, shape: int | None) -> str:
     # A thread's name has the process's id in it.
     name = re.sub(r"\d+", "", holder.name) if holder.kind == "thread" else holder.name
     return f"{kind} {holder.kind} {name} {shape}"

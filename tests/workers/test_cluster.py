@@ -154,6 +154,14 @@ def test_like_findings_are_one_row(client, addresses):
     assert row.split()[:5] == ["12", "MB", "3", "workers", "plant.kept[*]"]
 
 
+def test_python_objects_are_named_too(client, addresses):
+    execute(client, "import plant; plant.kept += map(str, range(300_000))", addresses[0])
+    finding = finding_of(snapshot_workers(client), "dask-unmanaged")
+    assert 15 * MB < finding.nbytes < 25 * MB
+    assert "`plant.kept` keeps" in finding.message
+    assert "(Python objects)" in finding.message
+
+
 def test_a_fix_runs_from_the_client(client):
     execute(client, "import plant; plant.kept += [np.ones(1_000_000, 'u1') for _ in range(12)]")
     finding = finding_of(snapshot_workers(client), "accumulation")
