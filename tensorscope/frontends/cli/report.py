@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import html
 import json
 import os
 import sys
@@ -75,6 +74,5 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
 
 
 def _page(result: Snapshot | Diff) -> str:
-    title = html.escape(f"tensorscope {type(result).__name__.lower()}")
-    head = f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
+    head = '<!doctype html><meta charset="utf-8"><title>tensorscope</title>'
     return f'{head}<body style="font-family:sans-serif">{result._repr_html_()}</body>'
