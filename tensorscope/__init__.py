@@ -7,16 +7,18 @@ from typing import Any
 
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
+from tensorscope.api.remote import load, snapshot_workers
 from tensorscope.api.tracking import track
 from tensorscope.api.writing import inplace
 from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
 from tensorscope.model.writes import Affected
 from tensorscope.results.growth import Diff, Freed, Leaks
-from tensorscope.results.inplace import Inplace
+from tensorscope.results.inplace import CellWrites, Inplace
 from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.why import Refs, Why
+from tensorscope.results.workers import Workers
 from tensorscope.tensor import (
     Buffer,
     RefCounted,
@@ -30,6 +32,7 @@ __all__ = [
     "Affected",
     "Allocation",
     "Buffer",
+    "CellWrites",
     "CountEvent",
     "Diff",
     "Error",
@@ -48,14 +51,17 @@ __all__ = [
     "Tensor",
     "Variable",
     "Why",
+    "Workers",
     "buffer_totals",
     "free",
     "get_include",
     "inplace",
     "leaks",
+    "load",
     "record_history",
     "refs",
     "snapshot",
+    "snapshot_workers",
     "track",
     "why",
 ]

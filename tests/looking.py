@@ -30,12 +30,3 @@ def holders_of(namespace, nbytes):
 def paths_to(namespace, nbytes):
     snapshot, buffer = only_buffer(namespace, nbytes)
     return sorted(path.expression for path in snapshot.why(buffer).paths)
-
-
-def own_findings(snapshot):
-    """Leaves out what pytest and other tests have left in modules."""
-    return [
-        finding
-        for finding in snapshot.findings
-        if any(holder.kind == "variable" for holder in finding.holders)
-    ]

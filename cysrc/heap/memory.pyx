@@ -30,6 +30,8 @@ cdef extern from "safe_copy.h":
 
 cdef extern from "Python.h":
     Type PyBytes_Type, PyByteArray_Type
+    bint PyMemoryView_Check(PyObject*)
+    Py_buffer* PyMemoryView_GET_BUFFER(PyObject*)
     char* PyBytes_AS_STRING(PyObject*)
     char* PyByteArray_AS_STRING(PyObject*)
 
@@ -105,6 +107,7 @@ cdef class Memory:
 
     cdef Span span(self, PyObject* pointer) except *:
         cdef Array* array = <Array*>pointer
+        cdef Py_buffer* view
         if not pointer:
             return Span(0, 0)
         if self.arrays.type and PyType_IsSubtype(Py_TYPE(pointer), self.arrays.type):
@@ -114,6 +117,10 @@ cdef class Memory:
             return Span(<uintptr_t>PyBytes_AS_STRING(pointer), Py_SIZE(pointer))
         if Py_TYPE(pointer) == &PyByteArray_Type:
             return Span(<uintptr_t>PyByteArray_AS_STRING(pointer), Py_SIZE(pointer))
+        if PyMemoryView_Check(pointer):
+            # Reading these fields is harmless even after a release.
+            view = PyMemoryView_GET_BUFFER(pointer)
+            return span_of(<char*>view.buf, view.ndim, view.shape, view.strides, view.itemsize)
         return Span(0, 0)
 
 

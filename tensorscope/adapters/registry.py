@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorscope.adapters.dask import DaskAdapter
 from tensorscope.adapters.dlpack import DlpackAdapter
 from tensorscope.adapters.ipython import IPythonAdapter
 from tensorscope.adapters.jax import JaxAdapter
@@ -29,5 +30,6 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     JaxAdapter,
     PillowAdapter,
     MatplotlibAdapter,
+    DaskAdapter,
     DlpackAdapter,
 )

@@ -119,6 +119,8 @@ def _explain_buffers(trails: Trails, holder: int) -> str:
             return f"also held by {', '.join(names[:3])}{more}"
 
     found = trails.to(ledger.buffers, holder)
+    if not found:
+        return ""
     top = found[0]
     value = top.hops[0].target
     if heap.holders[holder].kind == "variable":

@@ -126,6 +126,7 @@ class Trails:
         trails = [
             Trail(self.ledger, holder, reach, shapes, shape, members)
             for shape, members in shapes.group(nodes).items()
+            if members[0] != holder
         ]
         return sorted(trails, key=lambda trail: -trail.nbytes)
 

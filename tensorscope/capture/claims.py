@@ -55,8 +55,10 @@ def resolve_claims(scene: Scene) -> None:
         overlaps = _overlaps(claims)
         starts = array("Q", (overlap.start for overlap in overlaps))
         ends = array("Q", (overlap.end for overlap in overlaps))
-        for index, node, _, _ in scene.heap.owners_within(device, starts, ends):
+        for index, node, address, nbytes in scene.heap.owners_within(device, starts, ends):
             overlaps[index].owner = node
+            if scene.heap.unexplained_count(node):
+                overlaps[index].lenders.append((node, address, nbytes))
         for node, lender_device, address, nbytes in lenders:
             index = bisect_right(ends, address) if lender_device == device else len(overlaps)
             while index < len(overlaps) and starts[index] < address + nbytes:

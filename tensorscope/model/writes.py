@@ -96,3 +96,18 @@ class WriteFacts:
     copies_if_shared: bool = False
     needs_sole_reference: bool = False
     fixes: Mapping[Verdict, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class LineReport:
+    """What one statement of a cell allocated, over all its runs."""
+
+    line: int
+    source: str
+    runs: int
+    allocated_bytes: int
+    temporary_bytes: int  # allocated and freed within the statement
+    reused: tuple[str, ...]  # the temporaries that NumPy computed into
+    obstacles: tuple[str, ...]  # why it did not for the others
+    rewrite: str | None  # the in-place form, if that was safe on every run
+    saved_bytes: int

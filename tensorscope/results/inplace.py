@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorscope.model.findings import Path
-from tensorscope.model.writes import Affected, Strip, Verdict
-from tensorscope.render.document import Block, Listing, code, paragraph, strong
+from tensorscope.model.units import format_bytes
+from tensorscope.model.writes import Affected, LineReport, Strip, Verdict
+from tensorscope.render.document import (
+    Block,
+    Break,
+    Column,
+    Listing,
+    Table,
+    code,
+    muted,
+    paragraph,
+    strong,
+)
 from tensorscope.render.findings import prose
 from tensorscope.results.base import Result
 
 
 @dataclass(frozen=True, repr=False)
 class Inplace(Result):
-    """What a write would do. `reusable` says that the buffer has no other owner, so that it could
-    be donated; otherwise `blockers` are the references in the way.
+    """What a write would do.
+
+    `reusable` says that the buffer has no other owner, so that it could be donated. Otherwise
+    `blockers` are the references in the way.
     """
 
     statement: str
@@ -43,3 +57,43 @@ class Inplace(Result):
             names = ", ".join(f"`{path.summary}`" for path in self.blockers[:5])
             blocks.append(paragraph(*prose(f"The buffer is also held by {names}.", "muted")))
         return blocks
+
+
+@dataclass(frozen=True, repr=False)
+class CellWrites(Result):
+    """What each line of a cell allocated, and which could have written in place."""
+
+    lines: tuple[LineReport, ...]
+    notes: tuple[str, ...]
+
+    def _report(self) -> list[Block]:
+        if not self.lines:
+            return [paragraph("No line allocated a buffer of 64 KiB or more.")]
+        columns = [
+            Column("line", numeric=True),
+            Column("runs", numeric=True),
+            Column("allocated", numeric=True),
+            Column("temporary", numeric=True),
+            Column("statement", "code"),
+        ]
+        rows = [
+            (
+                str(line.line),
+                f"{line.runs:,}" if line.runs > 1 else "",
+                format_bytes(line.allocated_bytes),
+                format_bytes(line.temporary_bytes) if line.temporary_bytes else "",
+                line.source if len(line.source) <= 70 else f"{line.source[:69]}…",
+            )
+            for line in self.lines
+        ]
+        remarks = [(line.line, remark) for line in self.lines for remark in _remarks(line)]
+        blocks: list[Block] = [Table(columns, rows), *([Break()] if remarks else [])]
+        return blocks + [paragraph(muted(f"line {n}: "), *prose(text)) for n, text in remarks]
+
+
+def _remarks(line: LineReport) -> Iterator[str]:
+    if line.reused:
+        yield f"NumPy reused {' and '.join(f'`{text}`' for text in line.reused)}"
+    yield from line.obstacles
+    if line.rewrite:
+        yield f"`{line.rewrite}` is safe here, and saves allocating {format_bytes(line.saved_bytes)}"

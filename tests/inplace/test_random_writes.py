@@ -11,22 +11,70 @@ import tensorscope as ts
 
 torch = pytest.importorskip("torch")
 
-ARRAY_STEPS = """
-    {}[1:] {}[:2] {}[::2] {}[1::2] {}[::-1] {}[...,1:] {}[...,::2] {}[...,0] {}[0] {}[None] {}.T {}
-    {}.reshape(-1) {}.reshape(2,-1) {}.copy() {}.ravel("F") {}.diagonal() {}.astype("f8",copy=False)
-    np.broadcast_to({},(2,*{}.shape)) np.asarray(memoryview({})) np.from_dlpack({})
-    np.lib.stride_tricks.sliding_window_view({},2,-1,writeable=True)
-    torch.from_numpy({}) torch.from_numpy({}) torch.as_tensor({})
-""".split()
-TENSOR_STEPS = """
-    {}[1:] {}[:2] {}[::2] {}[1::2] {}[...,1:] {}[...,::2] {}[...,0] {}[0] {}[None] {}.t() {}
-    {}.reshape(-1) {}.view(2,-1) {}.clone() {}.contiguous() {}.detach() {}.data {}.diagonal()
-    {}.expand(2,*{}.shape) {}.unfold(-1,2,1) {}.chunk(2)[0] {}.unbind()[-1] {}.detach().numpy()
-    np.from_dlpack({}.detach()) torch.from_dlpack({}.detach()) untracked(lambda:{}[1:])
-""".split()
-GRAPH_STEPS = """
-    {}*w ({}*w).sum() {}+w ({}+w).exp() ({}+w).relu() ({}+w).sin() {}.detach().requires_grad_()
-""".split()
+ARRAY_STEPS = [
+    "{}[1:]",
+    "{}[:2]",
+    "{}[::2]",
+    "{}[1::2]",
+    "{}[::-1]",
+    "{}[...,1:]",
+    "{}[...,::2]",
+    "{}[...,0]",
+    "{}[0]",
+    "{}[None]",
+    "{}.T",
+    "{}",
+    "{}.reshape(-1)",
+    "{}.reshape(2,-1)",
+    "{}.copy()",
+    '{}.ravel("F")',
+    "{}.diagonal()",
+    '{}.astype("f8",copy=False)',
+    "np.broadcast_to({},(2,*{}.shape))",
+    "np.asarray(memoryview({}))",
+    "np.from_dlpack({})",
+    "np.lib.stride_tricks.sliding_window_view({},2,-1,writeable=True)",
+    "torch.from_numpy({})",
+    "torch.from_numpy({})",
+    "torch.as_tensor({})",
+]
+TENSOR_STEPS = [
+    "{}[1:]",
+    "{}[:2]",
+    "{}[::2]",
+    "{}[1::2]",
+    "{}[...,1:]",
+    "{}[...,::2]",
+    "{}[...,0]",
+    "{}[0]",
+    "{}[None]",
+    "{}.t()",
+    "{}",
+    "{}.reshape(-1)",
+    "{}.view(2,-1)",
+    "{}.clone()",
+    "{}.contiguous()",
+    "{}.detach()",
+    "{}.data",
+    "{}.diagonal()",
+    "{}.expand(2,*{}.shape)",
+    "{}.unfold(-1,2,1)",
+    "{}.chunk(2)[0]",
+    "{}.unbind()[-1]",
+    "{}.detach().numpy()",
+    "np.from_dlpack({}.detach())",
+    "torch.from_dlpack({}.detach())",
+    "untracked(lambda:{}[1:])",
+]
+GRAPH_STEPS = [
+    "{}*w",
+    "({}*w).sum()",
+    "{}+w",
+    "({}+w).exp()",
+    "({}+w).relu()",
+    "({}+w).sin()",
+    "{}.detach().requires_grad_()",
+]
 WRITES = ["x += 1", "x *= 3", "x[0] = -5", "x[1:] -= 7", "x[..., ::2] = -5", "x[[0]] = -5"]
 PRELUDE = """
 import numpy as np, torch

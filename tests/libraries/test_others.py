@@ -51,6 +51,7 @@ VIEWS = [
     "x = pa.table({'a': data}).slice(0, 1)",
     "x = pa.record_batch({'a': data})",
     "x = pa.py_buffer(data).slice(8, 8)",
+    "x = pa.py_buffer(memoryview(data)[:2])",
     "x = pa.DictionaryArray.from_arrays([0], pa.array(data))",
     "x = pa.ListArray.from_arrays([0, 1], pa.DictionaryArray.from_arrays([0], pa.array(data)))",
     "x = pa.array(data).to_numpy()[:2]",

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import tensorscope as ts
-from tensorscope.adapters.dask import DaskAdapter
-from tensorscope.adapters.registry import ADAPTERS
 from tensorscope.api.remote import load, snapshot_workers
 
 distributed = pytest.importorskip("distributed")
@@ -170,7 +168,6 @@ def test_a_fix_runs_from_the_client(client):
     assert snapshot_workers(client).findings == ()
 
 
-@pytest.mark.xfail(DaskAdapter not in ADAPTERS, reason="the adapter is not listed", strict=True)
 def test_dasks_data_has_one_holder(client, addresses):
     held = compute(client, ("chunk", 3), addresses[0], lambda: np.ones(9 * MB, "u1"))
     snapshot = snapshot_workers(client)[addresses[0]]

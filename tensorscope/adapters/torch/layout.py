@@ -86,7 +86,7 @@ def _sample(torch: Any, requires_grad: bool = False) -> Any:
 
 
 @Probe
-def storage_layout(torch: Any, memory: Memory) -> StorageLayout:
+def storage_layout(torch: Any, memory: None) -> StorageLayout:
     plain = _sample(torch)
     foreign = torch.frombuffer(bytearray(24), dtype=torch.uint8)
     storage = plain.untyped_storage()._cdata
@@ -105,6 +105,12 @@ def storage_layout(torch: Any, memory: Memory) -> StorageLayout:
         nbytes=words.index(37 * 4),
         blob_deleter=trusted_words(foreign.untyped_storage()._cdata, 8)[deleter],
     )
+
+
+def is_plain_allocation(storage_address: int) -> bool:
+    """Whether a live storage is known to have memory of its own."""
+    layout, words = storage_layout(None), trusted_words(storage_address, 8)
+    return layout is not None and words[layout.data] == words[layout.context] != 0
 
 
 @Probe

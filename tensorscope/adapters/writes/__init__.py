@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorscope.adapters.stored import imported
 from tensorscope.adapters.writes import immutable, numpy, pandas, primitives, scipy, torch, xarray
-from tensorscope.adapters.writes.protocol import Target
+from tensorscope.adapters.writes.protocol import Exclusive, Target
 
 # By the module that must have been imported.
 _TARGETS = (
@@ -21,6 +21,7 @@ _TARGETS = (
     ("tensorscope.tensor", primitives.target_for),
 )
 _MUTATORS = (("numpy.dtypes", numpy.written_argument), ("torch.optim", torch.written_argument))
+_EXCLUSIVE = (("numpy.dtypes", numpy.exclusive), ("torch.optim", torch.exclusive))
 
 
 def target_for(value: Any) -> Target | None:
@@ -32,6 +33,12 @@ def written_argument(owner: Any, name: str, function: Any) -> int | None:
     """The position of the argument that a library's function, or `owner`'s method, writes to."""
     found = (ask(owner, name, function) for module, ask in _MUTATORS if imported(module))
     return next((position for position in found if position is not None), None)
+
+
+def exclusive(value: Any) -> Exclusive | None:
+    """A proof by counts alone that nothing but this object can see its memory."""
+    found = (ask(value) for module, ask in _EXCLUSIVE if imported(module))
+    return next((each for each in found if each is not None), None)
 
 
 def unobserved() -> AbstractContextManager[object]:

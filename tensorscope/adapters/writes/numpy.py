@@ -13,6 +13,7 @@ from typing import Any
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import getter, imported, is_instance
 from tensorscope.adapters.writes.protocol import (
+    Exclusive,
     NotAWrite,
     Operand,
     Plan,
@@ -47,6 +48,18 @@ def written_argument(owner: Any, name: str, function: Any) -> int | None:
             0 if owner is random or type(owner) in (random.Generator, random.RandomState) else None
         )
     return 0 if any(function is getattr(numpy, known) for known in _FUNCTIONS) else None
+
+
+def exclusive(array: Any) -> Exclusive | None:
+    ndarray = sys.modules["numpy"].ndarray
+    if type(array) is not ndarray or array.dtype.kind not in "biufc" or not array.flags.forc:
+        return None
+    # One reference to a base is the view's, and one the argument's.
+    alone = array.base is None or (type(array.base) is ndarray and sys.getrefcount(array.base) == 2)
+    owner = array if array.base is None else array.base
+    if not (alone and owner.flags.owndata and array.flags.num & _WRITEABLE):
+        return None
+    return Exclusive(ndarray, array.dtype, array.shape, array.nbytes, may_read_itself=True)
 
 
 def is_scalar(value: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from tensorscope._native.writes.footprint import Footprint
@@ -39,6 +40,16 @@ class Write:
     @property
     def value(self) -> Operand | None:
         return self.operands[0] if self.operands else None
+
+
+class Exclusive(NamedTuple):
+    """An array that is the only user of its memory. Equal ones can stand in for each other."""
+
+    type: type
+    dtype: object
+    shape: tuple[int, ...]
+    nbytes: int
+    may_read_itself: bool  # whether an in-place operator's operand may overlap it
 
 
 class Region(NamedTuple):
@@ -118,6 +129,13 @@ def broadcasts(source: Sequence[int], target: Sequence[int], *, assign: bool) ->
     if extra and not (assign and all(size == 1 for size in source[:extra])):
         return False
     return all(a in (1, b) for a, b in zip(reversed(source), reversed(target), strict=False))
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...] | None:
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        return None
+    return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
 def first_line(error: Exception) -> str:

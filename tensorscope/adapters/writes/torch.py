@@ -12,10 +12,11 @@ from typing import Any
 
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes
-from tensorscope.adapters.torch.layout import version_counter
+from tensorscope.adapters.torch.layout import is_plain_allocation, version_counter
 from tensorscope.adapters.torch.views import field_of, layout_of, may_be_stale, view_origin
 from tensorscope.adapters.writes.numpy import WHOLE_TARGET, is_scalar
 from tensorscope.adapters.writes.protocol import (
+    Exclusive,
     NotAWrite,
     Operand,
     Plan,
@@ -83,6 +84,24 @@ def written_argument(owner: Any, name: str, function: Any) -> int | None:
     modules = (torch, torch.nn.init, torch.nn.functional)
     known = name.endswith("_") and any(vars(module).get(name) is function for module in modules)
     return 0 if known and function is not None else None
+
+
+def exclusive(tensor: Any) -> Exclusive | None:
+    with unobserved() as torch:
+        if (
+            type(tensor) is not torch.Tensor
+            or not torch._C._has_storage(tensor)
+            or tensor.is_nested
+        ):
+            return None
+        storage = torch._C._storage_address(tensor)
+        if tensor._use_count() > 1 or torch._C._storage_Use_Count(storage) > 1:
+            return None
+        if tensor.requires_grad or tensor.is_inference() or not tensor.is_contiguous():
+            return None
+        if not is_plain_allocation(storage):
+            return None
+        return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes, False)
 
 
 def member_of(value: Any, key: object, *, is_item: bool) -> Any:

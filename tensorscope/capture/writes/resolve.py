@@ -13,7 +13,7 @@ from typing import Any
 from tensorscope.adapters import writes
 from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes, type_name
 from tensorscope.adapters.writes.numpy import is_scalar
-from tensorscope.adapters.writes.protocol import Operand, Target, broadcasts
+from tensorscope.adapters.writes.protocol import Operand, Target, broadcast_shape
 from tensorscope.capture.scope import Scope, look_up
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import DATA, Undecided
@@ -165,10 +165,8 @@ def _combine(name: str, left: Operand | None, right: Operand | None) -> Operand 
         return None
     if any(type(each.sample) in (str, bytes) for each in (left, right)):
         return None
-    shapes = sorted((left.shape, right.shape), key=len)
-    padded = (1,) * (len(shapes[1]) - len(shapes[0])) + shapes[0]
-    shape = tuple(b if a == 1 else a for a, b in zip(padded, shapes[1], strict=True))
-    if not broadcasts(shapes[1], shape, assign=False):
+    shape = broadcast_shape(left.shape, right.shape)
+    if shape is None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"), writes.unobserved():

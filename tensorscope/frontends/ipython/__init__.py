@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorscope.frontends.ipython import tracking
+from tensorscope.frontends.ipython import memory, tracking, writing
 from tensorscope.frontends.ipython.command import register, unregister
-from tensorscope.frontends.ipython.memory import COMMANDS
+
+COMMANDS = (*memory.COMMANDS, *writing.COMMANDS)
 
 
 def load(shell: Any) -> None:

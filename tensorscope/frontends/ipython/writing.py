@@ -1,0 +1,42 @@
+"""%inplace and %%inplace."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from tensorscope.api.writing import inplace
+from tensorscope.capture.scope import parse
+from tensorscope.capture.writes.cell import observe_cell
+from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.command import Command
+from tensorscope.results.base import Result
+from tensorscope.results.inplace import CellWrites
+
+
+def _line(shell: Any, options: argparse.Namespace) -> Result:
+    """Say whether a write is safe, who else sees it, and if it copies. It is not run.
+
+    Examples:
+      %inplace x -= mean
+      %inplace frame.loc[3, "price"] = 0
+      %inplace x                           a write to every element
+    """
+    if not options.statement:
+        raise UsageError("Give a write, such as `x += 1`, or a variable.")
+    return inplace(options.statement, namespace=shell.user_ns)
+
+
+def _cell(shell: Any, options: argparse.Namespace) -> Result:
+    """Run the cell once, and show each line's allocations and which could be in place."""
+    parse(source := shell.transform_cell(options.cell), "exec")
+    # The magic is the cell's first line, and IPython drops blank ones after it.
+    source = "\n" * (1 + len(options.cell) - len(options.cell.lstrip("\n"))) + source
+    file = shell.compile.cache(source, shell.execution_count - 1)
+    tree = shell.transform_ast(shell.compile.ast_parse(source, file))
+    return CellWrites(
+        *observe_cell(tree, shell.user_ns, lambda part, mode: shell.compile(part, file, mode))
+    )
+
+
+COMMANDS = (Command("inplace", _line, code="statement"), Command("inplace", _cell, "cell"))

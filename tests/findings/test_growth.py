@@ -1,0 +1,75 @@
+"""diff and leaks."""
+
+import pytest
+
+import tensorscope as ts
+
+PRELUDE = """
+import collections, functools, types, numpy as np, tensorscope as ts
+new = lambda size=1000: np.ones(size)
+history, table = [types.SimpleNamespace(loss=new())], {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "grown", "places"),
+    [
+        (
+            "history += [types.SimpleNamespace(loss=new()) for _ in 'abc']",
+            24_000,
+            ["history[*].loss"],
+        ),
+        ("table.update({f'step {i}': new(i) for i in (100, 200)})", 2400, ["table[*]"]),
+        ("history[0].loss = new(3000)", 16_000, ["history[0].loss"]),
+        ("for _ in range(100): history[0].loss = new()", 0, []),
+        ("alias = history[0].loss", 0, []),
+        ("history.clear()", -8000, []),
+        ("x = y = new()", 8000, ["x"]),
+        ("words = [str(i) for i in range(50_000)]", 0, ["words"]),
+    ],
+)
+def test_diff(run, change, grown, places):
+    before = ts.snapshot(run(PRELUDE))
+    diff = ts.snapshot(run(change)).diff(before)
+    ours = [finding for finding in diff.findings if finding.holders[0].kind == "variable"]
+    assert diff.grown_bytes == grown
+    assert [finding.message.split("`")[1] for finding in ours] == places
+    assert all(place in str(diff) for place in places)
+
+
+@pytest.mark.parametrize(
+    ("body", "nbytes", "place"),
+    [
+        ("history.append(types.SimpleNamespace(loss=new()))", 8000, "history[*].loss"),
+        ("table[len(table)] = new()[:1]", 8000, "table[*]"),
+        ("table['last'] = new()", 0, None),
+        ("table.setdefault('once', new())", 0, None),
+        ("recent.append(new())", 0, None),
+        ("cached(len(history)); history.append(0)", 0, None),
+        ("cycle = [new()]; cycle.append(cycle)", 0, None),
+        ("return new()", 0, None),
+    ],
+)
+def test_leaks(run, body, nbytes, place):
+    run(
+        PRELUDE
+        + "recent = collections.deque(maxlen=100); cached = functools.lru_cache(50)(lambda _: new())"
+    )
+    result = run(f"def step(): {body}\nresult = ts.leaks(step, repeat=3)")["result"]
+    assert result.bytes_per_call == nbytes
+    assert [finding.message.split("`")[1] for finding in result.findings] == [place] * bool(place)
+    assert ("No leak" in str(result)) == (not place)
+
+
+def test_leaked_python_objects_count(run):
+    run(PRELUDE + "def step(): history.extend(str(i) * 9 for i in range(20_000))")
+    result = run("result = ts.leaks(step, repeat=3)")["result"]
+    assert result.bytes_per_call == pytest.approx(2_000_000, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "options", [{"repeat": 1}, {"repeat": 10**9}, {"repeat": "3"}, {"function": 3}]
+)
+def test_bad_arguments_run_nothing(options):
+    with pytest.raises(ts.Error):
+        ts.leaks(**{"function": pytest.fail, **options})
