@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).parent / "cases"
-# Polars does not tell how much a slice pins.
-MAY_DECLINE = {"polars-head-pins-rust-buffer"}
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scorer reads /proc")
 
@@ -33,4 +31,4 @@ def test_scenario(file_name, case):
     before, found, after = scores(file_name).partition(f" {case['name']}: ")
     assert found, scores(file_name)
     assert before.rpartition("\n")[2].strip() == "ok", after[:2000]
-    assert not after.startswith("declined") or case["name"] in MAY_DECLINE
+    assert not after.startswith("declined")

@@ -47,9 +47,10 @@ cdef class Memory:
     cdef int channel[2]
     cdef bint is_open
 
-    def __init__(self, Heap heap not None, Arrays arrays not None):
-        self.heap = heap
-        self.arrays = arrays
+    def __init__(self, Heap heap=None, Arrays arrays=None):
+        """`words` needs neither."""
+        self.heap = Heap() if heap is None else heap
+        self.arrays = Arrays(None) if arrays is None else arrays
 
     def __dealloc__(self):
         if self.is_open:

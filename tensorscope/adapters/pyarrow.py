@@ -32,6 +32,7 @@ class PyarrowAdapter(Adapter):
         self._buffers: dict[int, tuple[int, object]] = {}
         # A node, a buffer that it uses, and the array if that holds its values.
         self._views: list[tuple[int, Any, Any]] = []
+        self._ranges: list[tuple[int, Footprint]] = []  # of the columns that were not wrapped
 
     def readers(self) -> Mapping[type, Reader]:
         lib = self._lib
@@ -75,15 +76,26 @@ class PyarrowAdapter(Adapter):
 
     def _read_columns(self, node: int, value: Any) -> None:
         lib = self._lib
-        if self._has_foreign_types and has_extension_type(value.__arrow_c_stream__()):
+        if is_instance(value, lib.ChunkedArray):
+            columns = [value]
+        else:
+            columns = (
+                value if is_instance(value, lib.Table) else lib.Table.from_batches([value])
+            ).columns
+        is_plain = True
+        for column in columns:
+            if self._has_foreign_types and has_extension_type(column.__arrow_c_stream__()):
+                is_plain = False
+                for address, nbytes, _ in stream_spans(column.__arrow_c_stream__()):
+                    self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
+                    self._ranges.append((node, Footprint(address, (), (), nbytes)))
+            else:
+                for chunk in column.chunks:
+                    self._link_array(node, chunk)
+        if is_plain:
+            self._describe(node, value, Role.TABLE)
+        else:
             self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
-            for address, nbytes, _ in stream_spans(value.__arrow_c_stream__()):
-                self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
-            return
-        self._describe(node, value, Role.TABLE)
-        for column in [value] if is_instance(value, lib.ChunkedArray) else value.columns:
-            for chunk in column.chunks if is_instance(column, lib.ChunkedArray) else [column]:
-                self._link_array(node, chunk)
 
     def _link_array(self, node: int, array: Any) -> None:
         for position, buffer in enumerate(self._buffers_of(array)):
@@ -92,6 +104,7 @@ class PyarrowAdapter(Adapter):
                 self._views.append((node, buffer, array if position == 1 else None))
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        yield from self._ranges
         for node, buffer, array in self._views:
             address, nbytes = buffer.address, buffer.size
             if address >= high or address + nbytes <= low:

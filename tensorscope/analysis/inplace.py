@@ -70,7 +70,7 @@ class _Judgement:
         sightings = list(self._sightings())
         blockers = self._blockers(buffers)
         reasons = [*facts.reasons, *self._sharing(sightings), *self._opacity(buffers)]
-        reasons += self._copying(buffers, blockers)
+        reasons += self._copying(blockers)
         reasons.sort(key=lambda reason: PRECEDENCE.index(reason.verdict))
         verdict = reasons[0].verdict if reasons else "safe"
         if verdict in ("forbidden", "copies"):
@@ -215,11 +215,10 @@ class _Judgement:
             if alias.same_version and self._is_saved(last, self._graph.source(last)):
                 what = "this data" if alias.nbytes else "a tensor with the same version counter"
                 return f"backward() through `{tensor}` would raise, as {saver} saved {what}"
-            size = format_bytes(alias.nbytes or 0)
-            return f"backward() through `{tensor}` would be silently wrong, as {saver} saved {size} of this"
+            return f"backward() through `{tensor}` would be silently wrong, as {saver} saved this"
         if not alias.nbytes:
             if alias.fragile:
-                return f"`{where}` shares the version counter, and could no longer be used with gradients"
+                return f"`{where}` shares the version counter, so using it with gradients raises"
             return f"`{where}` is the same object, and changes too"
         whole = self._heap.kind(sighting.node).nbytes
         share = f" of {format_bytes(whole)}" if whole > alias.nbytes else ""
@@ -293,35 +292,22 @@ class _Judgement:
             holder for holder in self._ledger.holders_of(self._facts.causes) if holder != target
         ]
 
-    def _copying(self, buffers: Numbers, blockers: list[Path]) -> Iterator[Reason]:
+    def _copying(self, blockers: list[Path]) -> Iterator[Reason]:
         facts, ledger = self._facts, self._ledger
         others = ", ".join(f"`{path.summary}`" for path in blockers[:5])
         if facts.needs_sole_reference and blockers:
             yield Reason(
                 "forbidden", f"NumPy does not resize an array that {others} also refers to"
             )
-        if facts.copies_if_shared:
-            foreign = any(ledger.origin_of(node).exact for node in buffers)
-            # Another name for the same series is no second owner of its memory.
-            elsewhere = ledger.surviving(ledger.edges_from(facts.own)).among(buffers)
-            separate = blockers if elsewhere else []
-            if foreign or separate:
-                cause = f"{others} shares it" if separate else "another library allocated it"
-                yield Reason(
-                    "copies",
-                    f"Polars copies {format_bytes(ledger.total(buffers))} first, as {cause}",
-                )
         if holders := ledger.named(self._cause_holders()):
-            yield Reason(
-                "copies",
-                f"the block is shared with {', '.join(f'`{each}`' for each in holders[:5])}",
-            )
+            names = ", ".join(f"`{holder}`" for holder in holders[:5])
+            yield Reason("copies", f"the block is shared with {names}")
 
     # What to say
 
     def _why_safe(self) -> str:
-        size = self._facts.written_bytes
-        return f"it writes {format_bytes(size) + ' ' if size else ''}in place, and nothing else changes"
+        size = f"{format_bytes(self._facts.written_bytes)} " if self._facts.written_bytes else ""
+        return f"it writes {size}in place, and nothing else changes"
 
     def _fix(self, verdict: Verdict) -> str | None:
         if verdict == "copies":

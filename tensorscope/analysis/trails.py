@@ -70,7 +70,8 @@ class Trail:
     @property
     def kind(self) -> Kind:
         """The last object on the path that a person would recognise."""
-        known = (hop.target for hop in reversed(self.hops) if hop.target.role is not Role.STORAGE)
+        kinds = (hop.target for hop in reversed(self.hops))
+        known = (kind for kind in kinds if kind.detail or kind.role is not Role.STORAGE)
         last = self.hops[-1].target
         return last if last.detail or self.hops[-1].text else next(known, last)
 

@@ -93,7 +93,6 @@ class WriteFacts:
     covers: Mapping[int, Cover] = field(default_factory=dict)  # of some arrays in those buffers
     written_bytes: int = 0
     causes: tuple[int, ...] = ()  # whose holders make the library copy
-    copies_if_shared: bool = False
     needs_sole_reference: bool = False
     fixes: Mapping[Verdict, str] = field(default_factory=dict)
 

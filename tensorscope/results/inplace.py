@@ -96,4 +96,5 @@ def _remarks(line: LineReport) -> Iterator[str]:
         yield f"NumPy reused {' and '.join(f'`{text}`' for text in line.reused)}"
     yield from line.obstacles
     if line.rewrite:
-        yield f"`{line.rewrite}` is safe here, and saves allocating {format_bytes(line.saved_bytes)}"
+        saved = format_bytes(line.saved_bytes)
+        yield f"`{line.rewrite}` is safe here, and saves allocating {saved}"

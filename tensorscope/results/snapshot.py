@@ -218,6 +218,6 @@ class Snapshot(Result):
             findings = [
                 suspect.finding
                 for suspect in self._suspects
-                if (suspect.finding.fix, suspect.summary) not in shown or suspect.finding.site
+                if (suspect.finding.fix, suspect.summary) not in shown
             ]
             return overview_blocks(self._heap, ledger.bytes_by_origin(), rows, omitted, findings)

@@ -163,9 +163,7 @@ def measure_growth(build, count):
 def growth(*cases):
     for build, count in cases:
         small, large = (in_new_process(measure_growth, build, n) for n in (count // 4, count))
-        print(
-            f"{build.__name__:>15}: {small:5.2f} µs each at {count // 4:,}, {large:5.2f} at {count:,}"
-        )
+        print(f"{build.__name__:>15}: {large:5.2f} µs each at {count:,}, {small:5.2f} at a quarter")
 
 
 def shapes():

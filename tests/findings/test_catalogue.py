@@ -35,6 +35,12 @@ CASES = [
         "x = x.copy()",
     ),
     ("pinned-base", 2, "import pyarrow as pa; x = pa.table({'a': big()}).slice(0, 5)", None),
+    (
+        "pinned-base",
+        2,
+        "import polars as pl; x = pl.int_range(250_000, eager=True).to_frame()[:5]",
+        None,
+    ),
     ("caught-exception", 6, CAUGHT, None),
     ("paused-generator", 2, "def f(a): yield\nx = f(big()); next(x)", "x.close()"),
     ("cache", 4, "x = functools.cache(lambda n: big()); x(1); x(2)", "x.cache_clear()"),
@@ -44,7 +50,7 @@ CASES = [
     ("autograd-graph", 6, TORCH + "x = sum(model(batch()).sum() for _ in 'abc')", "x = x.detach()"),
     ("autograd-graph", 6, TORCH + "x = [model(batch()).sum() for _ in 'abc']", None),
     ("autograd-graph", 2, TORCH + "y = model(batch()); x = y.sum()", None),
-    ("autograd-graph", 2, TORCH + "x = model(batch())[0]", "x = x.detach()"),
+    ("autograd-graph", 2, TORCH + "x = model(batch()).view(-1)", "x = x.detach()"),
     (
         "orphaned-optimizer",
         4,
@@ -70,7 +76,7 @@ CASES = [
 
 
 def build(run, source):
-    for library in ("torch", "pandas", "pyarrow", "matplotlib"):
+    for library in ("torch", "pandas", "pyarrow", "polars", "matplotlib"):
         if f"import {library}" in source:
             pytest.importorskip(library)
     return run(PRELUDE + source)

@@ -53,7 +53,8 @@ def test_diff(run, change, grown, places):
 def test_leaks(run, body, nbytes, place):
     run(
         PRELUDE
-        + "recent = collections.deque(maxlen=100); cached = functools.lru_cache(50)(lambda _: new())"
+        + "recent = collections.deque(maxlen=100)\n"
+        + "cached = functools.lru_cache(50)(lambda _: new())"
     )
     result = run(f"def step(): {body}\nresult = ts.leaks(step, repeat=3)")["result"]
     assert result.bytes_per_call == nbytes

@@ -55,6 +55,7 @@ VIEWS = [
     "x = pa.DictionaryArray.from_arrays([0], pa.array(data))",
     "x = pa.ListArray.from_arrays([0, 1], pa.DictionaryArray.from_arrays([0], pa.array(data)))",
     "x = pa.array(data).to_numpy()[:2]",
+    "x = pl.Series(data)[:3]",
     "x = xr.DataArray(data)[:3]",
     "x = xr.Dataset({'a': ('t', data)})",
     "x = sparse.csr_array((data, np.zeros(N, 'i4'), np.array([0, N], 'i4')))",
@@ -172,10 +173,12 @@ def test_a_sharded_jax_array_counts_each_shard():
         import jax, tensorscope as ts
         jax.config.update("jax_num_cpu_devices", 4)
         mesh = jax.make_mesh((4,), ("a",))
-        put = lambda *spec: jax.device_put(jax.numpy.ones(4000) + 1, jax.NamedSharding(mesh, jax.P(*spec)))
-        split, copied = (put("a") + 1).block_until_ready(), (put() + 1).block_until_ready()
+        def put(*spec):
+            array = jax.device_put(jax.numpy.ones(4000), jax.NamedSharding(mesh, jax.P(*spec)))
+            return (array + 1).block_until_ready()
+        split, copied = put("a"), put()
         snapshot = ts.snapshot()
-        print(*(snapshot.variables[name].freed_bytes for name in ("split", "copied")), snapshot.notes)
+        print(*(snapshot.variables[n].freed_bytes for n in ("split", "copied")), snapshot.notes)
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
     assert done.stdout == "16000 64000 ()\n", done.stderr

@@ -47,7 +47,8 @@ except RuntimeError as error:
 before = resident()
 snapshot = ts.snapshot()
 print(snapshot, file=sys.stderr)
-facts["predicted"] = snapshot.freed_by("model", "optimizer", "output", ts.Holder("traceback", "traceback"))
+holders = "model", "optimizer", "output", ts.Holder("traceback", "traceback")
+facts["predicted"] = snapshot.freed_by(*holders)
 facts["kinds"] = sorted(finding.kind for finding in snapshot.findings)
 facts["notes"] = snapshot.notes
 del model, optimizer, output, sys.last_value

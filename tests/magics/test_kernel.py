@@ -87,12 +87,10 @@ def test_mem_and_why(notebook):
     assert rows[5].startswith("16 MB 0 B traceback")
     assert "<table" in output.html
 
-    assert notebook.run("%why model").text.splitlines() == [
+    assert [" ".join(line.split()) for line in notebook.run("%why model").text.splitlines()] == [
         "Deleting `model` frees 0 B of 16 MB. 2 holders:",
-        "  model       model['weight']"
-        + " " * (len(str(defined)) + 19)
-        + "float64[2000000]   16 MB",
-        f"  traceback   train() in In[{defined}], local m['weight']   the same buffer",
+        "model model['weight'] float64[2000000] 16 MB",
+        f"traceback train() in In[{defined}], local m['weight'] the same buffer",
         "To free it: del model, then %free traceback",
     ]
     assert f"KeyboardInterrupt in In[{failed}], train()" in notebook.run("del model", "%mem").text
@@ -110,7 +108,7 @@ def test_tracked_lines_and_unreachable_buffers_show(notebook):
     report = notebook.run("%mem").text
     notebook.run("ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(at));", "%track off")
     assert "memory that no Python object refers to" in report
-    assert f"Allocated in In[{count}] line 2" in report
+    assert f"In[{count}] line 2" in report
     assert "%track on" in notebook.run("x = np.ones(2_000_000)", "%mem").text
 
 

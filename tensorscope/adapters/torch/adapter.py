@@ -164,7 +164,8 @@ class TorchAdapter(Adapter):
 
     def _read_saved(self, node: int, saved: object) -> None:
         # A checkpoint keeps its inputs in these.
-        self._autograd.hold_saved(node, saved, ".data", NO_POSITION)
+        self.scene.heap.describe(node, Kind("a checkpoint", Role.AUTOGRAD))
+        self._autograd.hold_saved(node, saved, ".<saved input>", NO_POSITION)
 
     def _read_layer(self, node: int, layer: object) -> None:
         self._describe_hooks(map(stored_attributes(layer).get, _HOOK_TABLES))

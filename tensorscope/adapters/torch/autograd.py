@@ -36,7 +36,7 @@ class Autograd:
         self._storages = storages
         self._torch: Any = sys.modules["torch"]._C
         self._tensor_address = getter(self._torch.TensorBase, "_cdata")
-        self._layout = autograd_layout(scene.memory)
+        self._layout = autograd_layout()
         self._types: dict[int, _NodeType] = {}
         self._seen: set[int] = set()
         self._wrappers: list[tuple[int, int, str]] = []  # node, C++ address, device

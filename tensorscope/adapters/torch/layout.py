@@ -52,31 +52,31 @@ class AutogradLayout:
 class Probe(Generic[_T]):
     """Measures once. A failure is remembered as None."""
 
-    def __init__(self, measure: Callable[[Any, Any], _T]) -> None:
+    def __init__(self, measure: Callable[[Any], _T]) -> None:
         self._measure = measure
         self._results: list[_T | None] = []
 
-    def __call__(self, memory: Memory | None) -> _T | None:
+    def __call__(self) -> _T | None:
         # A new thread has none of the user's modes, hooks, profilers or autograd sequence numbers.
         if not self._results:
             done = _thread.allocate_lock()
             done.acquire()
-            _thread.start_new_thread(self._run, (memory, done))
+            _thread.start_new_thread(self._run, (done,))
             done.acquire()
         return self._results[0]
 
-    def _run(self, memory: Memory | None, done: _thread.LockType) -> None:
+    def _run(self, done: _thread.LockType) -> None:
         try:
             # A stale pointer in a sample's padding can offer a false route, but not every time.
-            votes = Counter(self._attempt(memory) for _ in range(_SAMPLES))
+            votes = Counter(self._attempt() for _ in range(_SAMPLES))
             ((layout, count),) = votes.most_common(1)
             self._results.append(layout if count > _SAMPLES // 2 else None)
         finally:
             done.release()
 
-    def _attempt(self, memory: Memory | None) -> _T | None:
+    def _attempt(self) -> _T | None:
         try:
-            return self._measure(sys.modules["torch"], memory)
+            return self._measure(sys.modules["torch"])
         except Exception:
             return None
 
@@ -86,7 +86,7 @@ def _sample(torch: Any, requires_grad: bool = False) -> Any:
 
 
 @Probe
-def storage_layout(torch: Any, memory: None) -> StorageLayout:
+def storage_layout(torch: Any) -> StorageLayout:
     plain = _sample(torch)
     foreign = torch.frombuffer(bytearray(24), dtype=torch.uint8)
     storage = plain.untyped_storage()._cdata
@@ -109,12 +109,12 @@ def storage_layout(torch: Any, memory: None) -> StorageLayout:
 
 def is_plain_allocation(storage_address: int) -> bool:
     """Whether a live storage is known to have memory of its own."""
-    layout, words = storage_layout(None), trusted_words(storage_address, 8)
+    layout, words = storage_layout(), trusted_words(storage_address, 8)
     return layout is not None and words[layout.data] == words[layout.context] != 0
 
 
 @Probe
-def version_word(torch: Any, memory: None) -> int:
+def version_word(torch: Any) -> int:
     """The word of a tensor that detach() shares and .data does not."""
     tensor = _sample(torch)
     aliases = [tensor, tensor.detach(), tensor.data]
@@ -125,12 +125,14 @@ def version_word(torch: Any, memory: None) -> int:
 
 def version_counter(tensor_address: int) -> int | None:
     """The identity of a live tensor's version counter, or 0 if it has none."""
-    word = version_word(None)
+    word = version_word()
     return None if word is None else trusted_words(tensor_address, word + 1)[word]
 
 
 @Probe
-def autograd_layout(torch: Any, memory: Memory) -> AutogradLayout:
+def autograd_layout(torch: Any) -> AutogradLayout:
+    memory = Memory()
+
     def hook_route(node: object, handle: Any, wrapper_words: int) -> Route:
         widths = (wrapper_words, _NODE_WORDS, 1, 2)
         return find_route(memory, id(node), id(handle.hooks_dict_ref()), widths)

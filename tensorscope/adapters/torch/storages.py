@@ -22,7 +22,7 @@ class Storages:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._heap = scene.heap
-        self._layout = storage_layout(None)
+        self._layout = storage_layout()
         self._nodes: dict[int, int | None] = {}
         self._spans: dict[int, tuple[str, int, int]] = {}  # by a storage's node
         self._origins: dict[str, int] = {}

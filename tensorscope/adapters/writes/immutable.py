@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tensorscope.adapters.polars_storage import has_sole_storage
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
 from tensorscope.model.units import format_bytes
@@ -68,6 +69,10 @@ class _PolarsTarget(Target):
         plan = Plan(changes_object=True, checked=write.how == "any")
         is_simple = is_series and self.value._s.n_chunks() == 1 and self.value.dtype.is_numeric()
         if is_simple and (write.how != "method" or write.name == "scatter"):
-            plan.copies_if_shared = True
+            is_sole = has_sole_storage(self.value._s)
+            if is_sole is None:
+                plan.add("unknown", "Polars copies a column that is shared, and hides if this is")
+            elif not is_sole:
+                plan.add("copies", f"Polars copies {size} first, as the memory is not its alone")
             return plan
         return plan.add("copies", f"Polars builds new columns and swaps them in (up to {size})")

@@ -27,6 +27,8 @@ _FILLING = frozenset(
     ("fillna", "ffill", "bfill", "interpolate", "replace", "clip", "mask", "where")
 )
 _ALL = slice(None)
+_MOST_LABELS = 10_000
+_MAY_ENLARGE = "If a row label is new, pandas enlarges the table instead, which copies it."
 
 
 def target_for(value: Any) -> Target | None:
@@ -121,7 +123,7 @@ class _TableTarget(Target):
         if rows is None or (not columns and self._is_frame and write.index is not NO_INDEX):
             return self._swap("a new label enlarges the table, which rebuilds its arrays")
         plan = Plan(copy=".copy()", checked=write.how != "assign", changes_object=True)
-        plan.notes += [WHOLE_TARGET] if rows is DATA else []
+        plan.notes += [WHOLE_TARGET, _MAY_ENLARGE] if rows is DATA else []
         for block in self._manager.blocks:
             positions = _positions(block, len(self._manager.axes[0])) if self._is_frame else [0]
             chosen = [row for row, position in enumerate(positions) if position in columns]
@@ -139,14 +141,14 @@ class _TableTarget(Target):
         return Plan(changes_object=True).add("copies", f"{reason} ({bound}{format_bytes(nbytes)})")
 
     def _selection(self, index: object) -> tuple[object, Sequence[int] | None]:
-        """The rows by position, or None for a new one; the columns, or None if they are replaced."""
+        """Rows and columns by position. None is a new row, or columns that are replaced."""
         everything = range(len(self._manager.axes[0]) if self._is_frame else 1)
         by_label = self._accessor in ("loc", "at")
         if index is NO_INDEX:
             return _ALL, everything
         if not self._accessor:
-            if self._is_frame and index is DATA:
-                raise Undecided("the key may name columns or select rows, and only running shows")
+            if self._is_frame and index is DATA:  # a mask
+                return DATA, everything
             if self._is_frame and type(index) is not slice:
                 return _ALL, None
             by_label = not (type(index) is slice and type(index.start or index.stop or 0) is int)
@@ -157,18 +159,24 @@ class _TableTarget(Target):
         return (self._rows_labelled(rows) if by_label else rows), chosen
 
     def _rows_labelled(self, label: object) -> object:
-        # Looking a label up in any other index would read it, and build its hash table.
         if type(label) is slice and label == _ALL:
             return _ALL
-        if type(label) is not int or type(self._rows) is not sys.modules["pandas"].RangeIndex:
+        axis = self._rows
+        if type(label) not in (int, str):
             return DATA
-        labels = range(self._rows.start, self._rows.stop, self._rows.step)
-        return labels.index(label) if label in labels else None
+        if type(axis) is sys.modules["pandas"].RangeIndex:
+            labels = range(axis.start, axis.stop, axis.step)
+            return labels.index(label) if type(label) is int and label in labels else None
+        # A look-up by pandas would build the index's hash table, and leave it there.
+        listed = axis.tolist() if len(axis) <= _MOST_LABELS and axis.nlevels == 1 else [DATA]
+        if not all(type(each) in (int, str) for each in listed):
+            return DATA
+        return [position for position, each in enumerate(listed) if each == label] or None
 
     def _columns(self, key: object, by_label: bool) -> Sequence[int]:
         axis = self._manager.axes[0]
         everything = range(len(axis))
-        keys = key if type(key) is list else [key]
+        keys: list[Any] = key if type(key) is list else [key]
         if not by_label and all(type(each) in (int, slice) for each in keys):
             try:
                 picks = [everything[each] for each in keys]
@@ -240,7 +248,7 @@ def _is_ndarray(value: object) -> bool:
 
 def _positions(block: Any, count: int) -> Sequence[int]:
     indexer = block.mgr_locs.indexer
-    return range(count)[indexer] if type(indexer) is slice else indexer.tolist()  # type: ignore[no-any-return]
+    return range(count)[indexer] if isinstance(indexer, slice) else list(indexer.tolist())
 
 
 def _arrays_of(values: Any) -> list[Any]:

@@ -71,7 +71,6 @@ class Plan:
     version_counter: int | None = None  # the identity of the one that it raises
     changes_object: bool = False  # a copy is swapped into the same object
     causes: list[object] = field(default_factory=list)  # objects that make the library copy
-    copies_if_shared: bool = False
     needs_sole_reference: bool = False
     # In place of the usual fix. It is given the target, index and value, and the whole statement.
     fix: Callable[[str, str, str, str], str] | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from typing import Any
 
 from tensorscope.adapters.stored import is_instance, stored_attributes
@@ -12,7 +11,6 @@ from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
 from tensorscope.model.writes import NO_INDEX, Undecided
 
 _RESTRUCTURING = ("sort_indices", "sum_duplicates", "eliminate_zeros", "setdiag", "prune", "resize")
-_INSERTS = "Setting an entry that is not stored yet rebuilds the arrays instead."
 
 
 def target_for(value: Any) -> Target | None:
@@ -42,11 +40,27 @@ class _SparseTarget(Target):
                 return Plan().add("copies", "SciPy builds a new array, and the name gets that")
             return ArrayTarget.of(state["data"]).plan(write)
 
-        names = ("data", "indices", "indptr") if write.how == "method" else ("data",)
-        plans = [ArrayTarget.of(state[name]).plan(Write("any")) for name in names]
-        return replace(
-            plans[0],
-            regions=[region for plan in plans for region in plan.regions],
-            reasons=[reason for plan in plans for reason in plan.reasons],
-            notes=[_INSERTS] if write.index is not NO_INDEX else [],
-        )
+        is_stored = write.index is NO_INDEX or self._is_stored(write.index)
+        if is_stored is False:
+            return Plan(changes_object=True).add("copies", "a new entry rebuilds the arrays")
+        plan = Plan(copy=".copy()")
+        for name in ("data", "indices", "indptr") if write.how == "method" else ("data",):
+            part = ArrayTarget.of(state[name]).plan(Write("any"))
+            plan.regions += part.regions
+            plan.reasons += part.reasons
+        if is_stored is None:
+            plan.add("unknown", "SciPy writes in place only if every one of the entries is stored")
+        return plan
+
+    def _is_stored(self, index: Any) -> bool | None:
+        """This reads the positions of one row or column, and no values."""
+        array = self.value
+        is_entry = type(index) is tuple and [type(each) for each in index] == [int, int]
+        if not is_entry or array.format not in ("csr", "csc") or array.ndim != 2:
+            return None
+        try:
+            row, column = (range(size)[each] for size, each in zip(array.shape, index, strict=True))
+        except IndexError:
+            raise Undecided("the index is out of bounds", "forbidden") from None
+        major, minor = (row, column) if array.format == "csr" else (column, row)
+        return minor in array.indices[array.indptr[major] : array.indptr[major + 1]]

@@ -262,8 +262,7 @@ class _TensorTarget(Target):
     def _check_overlap(self, write: Write, plan: Plan) -> None:
         shape, strides = self.layout.shape, self.layout.strides
         source = write.value.target if write.value else None
-        fills = write.how == "assign" and (write.value is None or not write.value.shape)
-        if 0 in shape or fills or write.name in _TOLERATE_OVERLAP:
+        if 0 in shape or write.name in _TOLERATE_OVERLAP:
             return
         if any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)):
             plan.add("forbidden", "it has a zero stride, as after expand, so its elements coincide")
@@ -291,7 +290,7 @@ class _TensorTarget(Target):
         if not plan.checked and write.name != "truediv":
             plan.checked = write.name in _TOLERATE_OVERLAP
             return
-        samples = [] if is_unary else [value.sample if value and usable else 1]
+        samples: list[Any] = [] if is_unary else [value.sample if value and usable else 1]
         try:
             with unobserved(), torch.no_grad():
                 element = self.operand().sample

@@ -111,7 +111,6 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         advice="call its cache_clear()",
         statement=f"{SUBJECT}.cache_clear()",
     ),
-    arrays.default_arguments,
     training.orphaned_optimizers,
     Gate(
         "hook",
@@ -121,6 +120,7 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         advice="call remove() on the hook's handle",
         statement=f"del {SUBJECT}",
     ),
+    arrays.default_arguments,
     training.autograd_graphs,
     roots.native_references,
     arrays.pinned_bases,

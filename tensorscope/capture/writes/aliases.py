@@ -156,7 +156,6 @@ class _WriteInquest:
             covers={new: self._covers[old] for old, new in kept(self._covers)},
             written_bytes=self._written_bytes,
             causes=tuple(new for _, new in kept(self._causes)),
-            copies_if_shared=plan.copies_if_shared,
             needs_sole_reference=plan.needs_sole_reference,
             fixes=self._statement.fixes,
         )

@@ -77,7 +77,7 @@ class _Observer:
         self._before: tuple[Exclusive, weakref.ref[Any]] | None = None
 
     def instrument(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        result = []
+        result: list[ast.stmt] = []
         for statement in statements:
             if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
                 result.append(statement)

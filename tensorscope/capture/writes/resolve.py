@@ -36,7 +36,7 @@ OPERATORS = {
 # The others could take any time on large integers.
 _QUICK = ("add", "sub", "mul", "truediv", "floordiv", "mod")
 _CONTAINERS: tuple[Any, ...] = (list, tuple, collections.deque, dict)
-_FIELD_DESCRIPTORS = (types.MemberDescriptorType, type(collections.namedtuple("_", "a").a))
+_FIELD_DESCRIPTORS = (types.MemberDescriptorType, type(vars(Operand)["sample"]))
 _MISSING = object()
 
 
