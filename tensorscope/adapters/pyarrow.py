@@ -76,26 +76,23 @@ class PyarrowAdapter(Adapter):
 
     def _read_columns(self, node: int, value: Any) -> None:
         lib = self._lib
-        if is_instance(value, lib.ChunkedArray):
-            columns = [value]
-        else:
-            columns = (
-                value if is_instance(value, lib.Table) else lib.Table.from_batches([value])
-            ).columns
-        is_plain = True
-        for column in columns:
-            if self._has_foreign_types and has_extension_type(column.__arrow_c_stream__()):
-                is_plain = False
-                for address, nbytes, _ in stream_spans(column.__arrow_c_stream__()):
-                    self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
-                    self._ranges.append((node, Footprint(address, (), (), nbytes)))
-            else:
-                for chunk in column.chunks:
-                    self._link_array(node, chunk)
-        if is_plain:
-            self._describe(node, value, Role.TABLE)
-        else:
+        is_column = is_instance(value, lib.ChunkedArray)
+        table = lib.Table.from_batches([value]) if is_instance(value, lib.RecordBatch) else value
+
+        def stream() -> object:
+            # A table's own __arrow_c_stream__ wraps its types, and a reader's does not.
+            return (value if is_column else table.to_reader()).__arrow_c_stream__()
+
+        if self._has_foreign_types and has_extension_type(stream()):
             self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
+            for address, nbytes, _ in stream_spans(stream()):
+                self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
+                self._ranges.append((node, Footprint(address, (), (), nbytes)))
+            return
+        self._describe(node, value, Role.TABLE)
+        for column in [value] if is_column else table.columns:
+            for chunk in column.chunks:
+                self._link_array(node, chunk)
 
     def _link_array(self, node: int, array: Any) -> None:
         for position, buffer in enumerate(self._buffers_of(array)):
