@@ -4,6 +4,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <new>
@@ -12,8 +13,14 @@
 
 namespace tensorscope {
 
+struct Library {
+    std::string path;      // empty for the executable
+    uintptr_t base;        // what the loader added to the file's addresses
+    uintptr_t start, end;  // of its segments
+};
+
 struct Import {
-    std::string library;  // empty for the executable
+    Library library;
     void** address;
     bool read_only;  // the loader sealed its page after relocating (RELRO)
 };
@@ -38,7 +45,10 @@ class Object {
         for (int i = 0; i < info.dlpi_phnum; ++i) {
             const auto& segment = info.dlpi_phdr[i];
             const uintptr_t start = base_ + segment.p_vaddr;
-            if (segment.p_type == PT_DYNAMIC) {
+            if (segment.p_type == PT_LOAD) {
+                start_ = std::min(start_, start);
+                end_ = std::max<uintptr_t>(end_, start + segment.p_memsz);
+            } else if (segment.p_type == PT_DYNAMIC) {
                 dynamic_ = reinterpret_cast<const ElfW(Dyn)*>(start);
             } else if (segment.p_type == PT_GNU_RELRO) {
                 // The loader rounds both ends down.
@@ -47,6 +57,9 @@ class Object {
             }
         }
     }
+
+    const char* path() const { return path_; }
+    Library library() const { return {path_, base_, start_, end_}; }
 
     void find(const std::string& symbol, std::vector<Import>& found) const {
         search(table<Elf64_Rela>(DT_JMPREL), entry(DT_PLTRELSZ), symbol, found);
@@ -76,36 +89,48 @@ class Object {
         for (size_t i = 0; i < nbytes / sizeof(Elf64_Rela); ++i) {
             const Elf64_Rela& relocation = relocations[i];
             if (!is_import(relocation)) continue;
-            if (symbol != names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) continue;
+            const char* name = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
+            if (std::strcmp(name, symbol.c_str()) != 0) continue;
             const uintptr_t address = base_ + relocation.r_offset;
             const bool sealed = sealed_start_ <= address && address < sealed_end_;
-            found.push_back({path_, reinterpret_cast<void**>(address), sealed});
+            found.push_back({library(), reinterpret_cast<void**>(address), sealed});
         }
     }
 
     const char* path_;
     uintptr_t base_;
+    uintptr_t start_ = UINTPTR_MAX, end_ = 0;
     const ElfW(Dyn)* dynamic_ = nullptr;
     uintptr_t sealed_start_ = 0, sealed_end_ = 0;
 };
 
-}  // namespace elf
-
-// The imports of `symbol` by every object whose path contains `library`.
-inline std::vector<Import> find_imports(const std::string& symbol, const std::string& library) {
-    std::vector<Import> found;
-    auto visit = [&](const dl_phdr_info& info) {
-        if (std::strstr(info.dlpi_name, library.c_str())) elf::Object(info).find(symbol, found);
-    };
+template <typename Visit>
+void for_each_object(Visit visit) {
     auto callback = [](dl_phdr_info* info, size_t, void* visitor) {
         try {
-            (*static_cast<decltype(visit)*>(visitor))(*info);
+            (*static_cast<Visit*>(visitor))(Object(*info));
             return 0;
         } catch (const std::bad_alloc&) {
             return 1;  // Unwinding through the loader would leave it locked.
         }
     };
     if (dl_iterate_phdr(callback, &visit) != 0) throw std::bad_alloc();
+}
+
+}  // namespace elf
+
+inline std::vector<Library> find_libraries() {
+    std::vector<Library> found;
+    elf::for_each_object([&](const elf::Object& object) { found.push_back(object.library()); });
+    return found;
+}
+
+// The imports of `symbol` by every object whose path contains `library`.
+inline std::vector<Import> find_imports(const std::string& symbol, const std::string& library) {
+    std::vector<Import> found;
+    elf::for_each_object([&](const elf::Object& object) {
+        if (std::strstr(object.path(), library.c_str())) object.find(symbol, found);
+    });
     return found;
 }
 

@@ -3,6 +3,7 @@
 """The slots through which a loaded library calls a function that it imports."""
 
 from libc.errno cimport errno
+from libc.stdint cimport uintptr_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
@@ -20,23 +21,24 @@ cdef extern from "<dlfcn.h>" nogil:
 
     void* RTLD_DEFAULT
 
-    ctypedef struct Dl_info:
-        void* dli_fbase
-
-    bint dladdr(const void* address, Dl_info* info)
-
 
 cdef extern from "elf_imports.hpp" namespace "tensorscope" nogil:
+    cdef cppclass Library:
+        string path
+        uintptr_t base, start, end
+
     cdef cppclass Import:
-        string library
+        Library library
         void** address
         bint read_only
 
+    vector[Library] find_libraries() except +
     vector[Import] find_imports(const string& symbol, const string& library) except +
 
 
 cdef class ImportSlot(Slot):
     cdef readonly str library
+    cdef uintptr_t library_start, library_end
     cdef void* definition
     cdef bint read_only
 
@@ -44,7 +46,7 @@ cdef class ImportSlot(Slot):
         # Until its first call, a lazily bound slot leads to a stub in its own library. That stub
         # rewrites the slot, so a hook that passed a call on to it would evict itself.
         cdef void* function = self.address[0]
-        if self.definition != NULL and in_same_object(function, self.address):
+        if self.definition != NULL and self.library_start <= <uintptr_t>function < self.library_end:
             return self.definition
         return function
 
@@ -70,11 +72,12 @@ def import_slots(str symbol, str library=""):
     slots = []
     for found in imports:
         # Never closed, so that the slot cannot be unmapped beneath us.
-        handle = dlopen(found.library.c_str(), RTLD_LAZY | RTLD_NOLOAD)
+        handle = dlopen(found.library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD)
         if handle == NULL:
             continue
         slot = slot_at(found.address, ImportSlot)
-        slot.library = os.fsdecode(found.library)
+        slot.library = os.fsdecode(found.library.path)
+        slot.library_start, slot.library_end = found.library.start, found.library.end
         slot.read_only = found.read_only
         slot.definition = dlsym(RTLD_DEFAULT, name.c_str())
         if slot.definition == NULL:
@@ -83,9 +86,12 @@ def import_slots(str symbol, str library=""):
     return slots
 
 
-cdef bint in_same_object(void* first, void* second) noexcept:
-    cdef Dl_info one, other
-    return dladdr(first, &one) and dladdr(second, &other) and one.dli_fbase == other.dli_fbase
+def loaded_libraries():
+    """(path, load bias, first address, end) for each loaded object. The executable has no path."""
+    cdef vector[Library] libraries
+    with nogil:
+        libraries = find_libraries()
+    return [(os.fsdecode(each.path), each.base, each.start, each.end) for each in libraries]
 
 
 cdef int protect(void* address, int access) except -1:

@@ -2,7 +2,7 @@
 //
 // That is safe because only a thread itself changes its stack, its frames keep their code objects
 // alive, and the fields read here never change. No reference count is touched, and nothing is
-// remembered between calls. This is the tracker's only use of CPython's private headers.
+// remembered between calls. This is the hooks' only use of CPython's private headers.
 #pragma once
 
 #include <Python.h>
@@ -63,6 +63,15 @@ inline PyCodeObject* code_of(Frame* frame) {
     return _PyFrame_GetCode(frame);
 #else
     return frame->f_code;
+#endif
+}
+
+// False where one Python function called another directly.
+inline bool is_called_natively(Frame* frame) {
+#if PY_VERSION_HEX >= 0x030C0000
+    return !frame->previous || !runs_code(frame->previous);
+#else
+    return frame->is_entry;
 #endif
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorscope._native.track.numpy_handler import handler_slots
 from tensorscope._native.track.slots import Slot
 from tensorscope.adapters.allocators.protocol import loaded
+from tensorscope.adapters.numpy import array_reader
 from tensorscope.errors import UnsupportedError
 
 LIBRARY = "numpy"
@@ -25,3 +26,13 @@ def slots() -> dict[str, list[Slot]]:
 
 def allocate(nbytes: int) -> object:
     return loaded("numpy", "empty")(nbytes, "uint8")
+
+
+def array_type() -> type:
+    """`ndarray`, if native code may read its fields."""
+    try:
+        array_reader()
+    except TypeError as error:
+        raise UnsupportedError(str(error)) from None
+    ndarray: type = loaded("numpy", "ndarray")
+    return ndarray

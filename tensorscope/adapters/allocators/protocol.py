@@ -1,4 +1,4 @@
-"""What the tracker needs to know about an allocator."""
+"""What the tracker and the guard need to know about an allocator."""
 
 from __future__ import annotations
 
@@ -7,6 +7,15 @@ from typing import Any, NamedTuple, Protocol
 
 from tensorscope._native.track.slots import Slot
 from tensorscope.adapters.stored import imported, stored_attributes
+
+
+class Owner(NamedTuple):
+    """An array or tensor, by the memory that it spans."""
+
+    address: int
+    nbytes: int
+    dtype: str
+    shape: tuple[int, ...]
 
 
 class HookedAllocator(Protocol):

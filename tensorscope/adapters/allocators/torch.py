@@ -7,10 +7,11 @@ and are not overwritten by memray.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
 
 from tensorscope._native.track.slots import Slot
-from tensorscope.adapters.allocators.protocol import loaded
+from tensorscope.adapters.allocators.protocol import Owner, loaded
 from tensorscope.errors import UnsupportedError
 
 try:
@@ -36,3 +37,38 @@ def slots() -> dict[str, Sequence[Slot]]:
 def allocate(nbytes: int) -> object:
     # A bare storage, so that no mode or default device of the user's is involved.
     return loaded("torch", "UntypedStorage")(nbytes, device="cpu")
+
+
+def owners(objects: Iterable[Any], sizes: Container[int]) -> Iterator[Owner]:
+    """The tensors among the objects that have one of these sizes."""
+    for tensor in _plain_tensors(objects):
+        if tensor.nbytes in sizes:
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            yield Owner(tensor.data_ptr(), tensor.nbytes, dtype, tuple(tensor.shape))
+
+
+def native_counts(value: object) -> dict[str, int]:
+    """A tensor's owners in C++, which its reference count does not show, by what they own."""
+    counts = {}
+    for tensor in _plain_tensors([value]):
+        storage_use_count = loaded("torch._C", "_storage_Use_Count")
+        counts["C++ tensor"] = tensor._use_count()
+        counts["storage"] = storage_use_count(tensor.untyped_storage()._cdata)
+    return counts
+
+
+def prepare_forked_child() -> None:
+    """Its pool's threads are gone after a fork, and it would wait for them for ever."""
+    if is_loaded():
+        loaded("torch", "set_num_threads")(1)
+
+
+def _plain_tensors(objects: Iterable[Any]) -> Iterator[Any]:
+    """Dense and on the CPU. A subclass could run any code, and need have no memory."""
+    tensor, parameter = loaded("torch", "Tensor"), loaded("torch.nn.parameter", "Parameter")
+    for value in objects:
+        is_tensor = type(value) is tensor or type(value) is parameter
+        if is_tensor and value.is_cpu and not value.is_nested:
+            has_storage = loaded("torch._C", "_has_storage")
+            if value.layout is loaded("torch", "strided") and has_storage(value):
+                yield value
