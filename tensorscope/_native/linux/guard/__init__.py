@@ -1,0 +1,1 @@
+"""Guard pages, the check for the GIL, and the faults that an audit injects."""

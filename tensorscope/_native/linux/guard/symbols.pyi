@@ -1,0 +1,3 @@
+from mmap import mmap
+
+def function_at(image: mmap | bytes, address: int) -> str | None: ...

@@ -1,0 +1,1 @@
+"""Repeated calls in child processes, under injected faults."""

@@ -1,0 +1,58 @@
+"""Says what a symptom means: what went wrong, on which path, and how to get there again."""
+
+from __future__ import annotations
+
+import os
+
+from tensorscope.model.findings import Finding, Site
+from tensorscope.sanitize.audit.child import Died, Hung
+from tensorscope.sanitize.audit.paths import AllocationFault, Fault, StepFault, Symptom
+from tensorscope.sanitize.libraries import describe_culprit
+from tensorscope.sanitize.sites import site_at
+
+
+def symptom_of(end: Died | Hung) -> Symptom:
+    if isinstance(end, Hung):
+        predicate = f"hangs (no answer in {end.seconds:.3g} s)"
+        return Symptom("hang", "", predicate, "Look for a wait that this path never satisfies.")
+    place = f" at {describe_culprit(end.stack)}" if end.stack else ""
+    advice = "Check what that code assumes about work that was left undone."
+    return Symptom("crash", place, f"kills the process with {end.how}{place}", advice)
+
+
+def finding_of(function: str, symptom: Symptom, fault: Fault | None, raised: str | None) -> Finding:
+    """Without a fault, the path is the function's own, on which it may have `raised`."""
+    site = None
+    if isinstance(fault, StepFault):
+        site = site_at(fault.step.file, fault.step.line, fault.step.caller)
+        path, recipe = _step_path(fault, site)
+    elif isinstance(fault, AllocationFault):
+        path, recipe = _allocation_path(fault)
+    else:
+        path = "with no fault injected" + (f", when it raises {raised} by itself" if raised else "")
+        recipe = "call it with these arguments"
+    message = (
+        f"`{function}` {symptom.predicate}, {path}. To reproduce it, {recipe}. {symptom.advice}"
+    )
+    return Finding(symptom.kind, message, symptom.nbytes, site=site)
+
+
+def _step_path(fault: StepFault, site: Site | None) -> tuple[str, str]:
+    is_interrupt = fault.error is KeyboardInterrupt
+    name, turn = f"`{fault.step.function}`", "step" if fault.step.is_iteration else "call"
+    what = f"the iteration of {name}" if fault.step.is_iteration else f"the callback {name}"
+    place = f" in {site}" if site else ""
+    error = "KeyboardInterrupt" if is_interrupt else "RuntimeError"
+    return (
+        f"when {what} {'is interrupted' if is_interrupt else 'raises'}{place}",
+        f"make {name} raise {error} on {turn} {fault.ordinal:,}",
+    )
+
+
+def _allocation_path(fault: AllocationFault) -> tuple[str, str]:
+    request = f"request for {fault.allocation.nbytes:,} B"
+    if fault.requester is None:
+        return "when an allocation fails inside the interpreter", f"fail its {request}"
+    library = os.path.basename(fault.requester.library)
+    where = "" if fault.is_audited else f" inside another library, {library}"
+    return f"when an allocation fails{where}", f"fail the {request} by {fault.requester}"

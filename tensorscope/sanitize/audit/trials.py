@@ -1,0 +1,263 @@
+"""The experiments that run inside a child process."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import os
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+from tensorscope._native.linux.guard import faults
+from tensorscope.adapters.allocators import HOOKED
+from tensorscope.errors import UnsupportedError
+from tensorscope.sanitize.audit import resources
+from tensorscope.sanitize.audit.balance import Balance
+from tensorscope.sanitize.audit.cleanup_methods import CleanupCounter
+from tensorscope.sanitize.audit.paths import (
+    Allocation,
+    Fault,
+    Norm,
+    Started,
+    StepFault,
+    Survey,
+    Symptom,
+    Tried,
+)
+from tensorscope.sanitize.audit.steps import MOST_STEPS, Stepper
+from tensorscope.sanitize.audit.subject import Replays, Subject
+from tensorscope.sanitize.libraries import AddressBook, imports_of, loaded_ranges
+
+# How long a thread or process that was told to stop, but not waited for, may take.
+GRACE_SECONDS = 1.0
+
+_Invoke = Callable[[Callable[..., object], tuple[Any, ...], dict[str, Any]], object]
+
+
+class _Injector(Protocol):
+    @property
+    def has_fired(self) -> bool: ...
+
+    def call(
+        self, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> object: ...
+
+
+class _Aftermath(NamedTuple):
+    raised: str | None
+    leftovers: list[Symptom]
+    lasting: list[str]  # the types of those that outlive the call's result or exception
+    miscounts: list[Symptom]  # of cleanup methods
+    norm: Norm  # that this call would set
+
+
+def survey(subject: Subject) -> Iterator[Survey]:
+    yield _Bench(subject).survey()
+
+
+def try_faults(
+    subject: Subject,
+    survey: Survey,
+    planned: Sequence[Fault],
+    known: Mapping[object, Collection[Symptom]],
+) -> Iterator[Started | Tried]:
+    """Stops after the first that shows a symptom, since the process can no longer be trusted."""
+    bench = _Bench(subject)
+    if survey.is_repeatable:
+        bench.warm_up()
+    for fault in planned:
+        yield Started()
+        tried = bench.try_fault(fault, survey, known.get(fault.place, ()))
+        yield tried
+        if tried.symptoms or not survey.is_repeatable:
+            return
+
+
+def search_imports(subject: Subject) -> None:
+    """Done in the parent, this spares each child the search."""
+    if any(map(subject.owns_library, loaded_ranges())):
+        imports_of([*faults.MALLOC_HOOKS, "free"])
+
+
+class _Bench:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._pid = os.getpid()
+        self._notes: dict[str, None] = {}
+        self._replays = Replays(subject)
+        self._balance = Balance(subject, self._replays)
+        self._counters = [CleanupCounter(method) for method in subject.cleanup]
+        self._hook_allocators()
+
+    def warm_up(self) -> None:
+        self._call(_plainly)
+
+    def survey(self) -> Survey:
+        stepper = Stepper(self._subject)
+        start = time.monotonic()
+        # The first call may start pools and open logs, so what it leaves is not held against it.
+        aftermath = self._observe(stepper.call, Norm(), waits=False)
+        steps, allocations = stepper.steps, []
+        raised = self._call(stepper.call)[0]
+        seconds = (time.monotonic() - start) / 2
+        is_repeatable = raised == aftermath.raised and bool(stepper.steps or not steps)
+        if is_repeatable:
+            steps, allocations = stepper.steps, self._list_allocations(stepper)
+            aftermath = self._observe(_plainly, Norm())
+        else:
+            self._note(
+                "A second call does not behave like the first, so references, buffers and"
+                " allocations were not audited. Audit a function that builds its inputs afresh."
+            )
+        if len(steps) == MOST_STEPS:
+            self._note(f"Only the first {MOST_STEPS:,} callbacks and steps were listed.")
+
+        symptoms = aftermath.miscounts
+        # What a call leaves when it succeeds is taken to be meant.
+        if aftermath.raised and is_repeatable:
+            symptoms += aftermath.leftovers
+        is_measurable = is_repeatable and not aftermath.lasting
+        if is_measurable:
+            symptoms += self._balance.drift(lambda: bool(self._call(_plainly)))
+        elif is_repeatable:
+            self._note(
+                f"Each call leaves one more {aftermath.lasting[0]}, so references and buffers were"
+                " not audited."
+            )
+        return Survey(
+            raised=aftermath.raised,
+            is_repeatable=is_repeatable,
+            is_measurable=is_measurable,
+            seconds_per_call=seconds,
+            steps=tuple(steps),
+            allocations=tuple(allocations),
+            norm=aftermath.norm,
+            symptoms=tuple(symptoms),
+            notes=tuple(self._notes),
+        )
+
+    def try_fault(self, fault: Fault, survey: Survey, known: Collection[Symptom]) -> Tried:
+        injector: _Injector
+        if isinstance(fault, StepFault):
+            injector = Stepper(self._subject, fault)
+        else:
+            key, earlier, nbytes, _ = fault.allocation
+            injector = faults.AllocationFailure(key, nbytes, earlier)
+        # Waiting for stragglers would only confirm what this place has shown already.
+        waits = not any(symptom.about in resources.TRANSIENT for symptom in known)
+        aftermath = self._observe(injector.call, survey.norm, waits=waits)
+        if not injector.has_fired:
+            return Tried(False, ())
+        symptoms = aftermath.miscounts + [
+            each
+            for each in aftermath.leftovers
+            if waits or each in known or each.about not in resources.TRANSIENT
+        ]
+        # A thread that was left running holds its arguments. That is not a second bug.
+        if survey.is_measurable and not aftermath.lasting:
+            symptoms += self._balance.drift(
+                lambda: self._call(injector.call) and injector.has_fired
+            )
+        usual = {symptom: symptom.amount for symptom in survey.symptoms}
+        return Tried(True, tuple(each for each in symptoms if each.amount > usual.get(each, -1)))
+
+    def _call(self, invoke: _Invoke) -> tuple[str | None, object]:
+        """The type of the exception and the exception itself, or None and the result."""
+        args, kwargs = self._replays.arguments()
+        for counter in self._counters:
+            counter.reset()
+        gc.collect()  # It empties the interpreter's free lists, so that every call allocates alike.
+        try:
+            return None, invoke(self._subject.function, args, kwargs)
+        except BaseException as error:
+            return type(error).__name__, error
+        finally:
+            if os.getpid() != self._pid:  # The function has forked, and both halves came back.
+                os._exit(0)
+
+    def _observe(self, invoke: _Invoke, norm: Norm, *, waits: bool = True) -> _Aftermath:
+        """Make one call, and see how what it leaves differs from the norm."""
+        gc.collect()
+        census = resources.Census(allowed=norm.leftovers)
+        # A notebook keeps the last exception, and with it every local of the failed call.
+        raised, outcome = self._call(invoke)
+        held = census.excess(idle_generators=not raised, seconds=GRACE_SECONDS if waits else 0)
+        if inspect.isgenerator(outcome) or inspect.iscoroutine(outcome):
+            self._note("It returns a generator or coroutine, which never ran. Audit a consumer.")
+        for counter in self._counters:
+            counter.excuse(outcome)
+
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            del outcome
+            gc.collect()
+        if not any(warning.category is ResourceWarning for warning in caught):
+            # Their owners are made to close them quietly, as a pool does its pipes after `with`.
+            held = {each: names for each, names in held.items() if each not in resources.HANDLES}
+        lasting = census.excess(idle_generators=True) if raised or held else {}
+        miscounts: list[Symptom] = []
+        cleaned = {}
+        for index, counter in enumerate(self._counters):
+            miscounts += counter.symptoms(norm.cleaned.get(index, frozenset()))
+            cleaned[index] = counter.cleaned(self._subject.watched.values())
+        left = held | lasting
+        return _Aftermath(
+            raised=raised,
+            leftovers=[
+                resources.symptom(resource, names, bool(raised) and resource not in lasting)
+                for resource, names in left.items()
+            ],
+            lasting=list(lasting),
+            miscounts=miscounts,
+            norm=Norm({resource: len(names) for resource, names in left.items()}, cleaned),
+        )
+
+    def _list_allocations(self, stepper: Stepper) -> list[Allocation]:
+        self._call(faults.call_surveying)
+        requests = faults.take_requests()
+        if len(requests) == faults.MOST_REQUESTS:
+            self._note(f"Only the first {len(requests):,} allocations were listed.")
+        frames_of, earlier, allocations = cache(AddressBook().frames), Counter[int](), []
+        for key, nbytes, python_stack, native_stack in requests:
+            frames = ((stepper.code_seen.get(code), offset) for code, offset in python_stack)
+            is_cleanup = any(code and stepper.is_cleanup(code, offset) for code, offset in frames)
+            if nbytes and not is_cleanup:
+                allocations.append(Allocation(key, earlier[key], nbytes, frames_of(native_stack)))
+            earlier[key] += 1
+        return allocations
+
+    def _hook_allocators(self) -> None:
+        subject = self._subject
+        ranges = {
+            path: span for path, span in loaded_ranges().items() if subject.owns_library(path)
+        }
+        faults.hook_allocators(list(ranges.values()))
+        for allocator in HOOKED:
+            try:
+                slots = allocator.slots() if allocator.is_loaded() else {}
+            except UnsupportedError as error:
+                self._note(f"{allocator.LIBRARY} buffers were not audited: {error}.")
+                continue
+            for operation, hook in faults.ALLOCATOR_HOOKS[allocator.LIBRARY].items():
+                for slot in slots.get(operation, ()):
+                    slot.insert(hook)
+
+        imports = imports_of(faults.MALLOC_HOOKS) if ranges else {}
+        own = [(name, slot) for name in imports for slot in imports[name] if slot.library in ranges]
+        if own:
+            for slot in imports_of(["free"])["free"]:
+                slot.insert(faults.FREE_HOOK)
+        for name, slot in own:
+            slot.insert(faults.MALLOC_HOOKS[name])
+
+    def _note(self, note: str) -> None:
+        self._notes[note] = None
+
+
+def _plainly(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> object:
+    return function(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Guard pages and the check for the GIL."""

@@ -1,0 +1,98 @@
+"""The native guard's records, and what only live objects can add to them."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tensorscope._native.tensor import introspect
+from tensorscope.adapters.allocators import torch
+from tensorscope.adapters.allocators.protocol import Owner
+from tensorscope.tensor import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Accesses outside a buffer, or to a freed one. Sites are the native guard's numbers."""
+
+    address: int | None  # None once the buffer is gone
+    nbytes: int
+    library: str
+    dtype: str  # empty if unknown
+    shape: tuple[int, ...]
+    allocated_at: int
+    freed_at: int
+    is_freed: bool
+    is_write: bool
+    site: int
+    stack: tuple[int, ...]  # empty for a write that was only found afterwards
+    # Offsets from the start of the buffer.
+    lowest: int
+    highest: int
+    second_highest: int
+    is_exact: bool  # otherwise `highest` is only where the furthest access began
+
+    @property
+    def kind(self) -> str:
+        if self.is_freed:
+            return "use-after-free"
+        return "out-of-bounds-write" if self.is_write else "out-of-bounds-read"
+
+    def joined_with(self, other: Access) -> Access:
+        """Unrolled and vectorised loops spread one overrun over several instructions."""
+        tops = sorted({self.highest, self.second_highest, other.highest, other.second_highest})
+        return replace(
+            max(self, other, key=lambda access: access.highest),
+            is_write=self.is_write or other.is_write,
+            lowest=min(self.lowest, other.lowest),
+            second_highest=tops[-2:][0],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """References that were dropped without the GIL."""
+
+    type_name: str
+    is_export: bool
+    nbytes: int
+    site: int
+    stack: tuple[int, ...]
+    thread_id: int
+    thread_name: str
+    is_native_thread: bool
+    times: int
+
+    def with_python_thread(self) -> Release:
+        """Before 3.14, the system does not know Python's name for a thread."""
+        # The private set also has threads that have ended, for as long as their objects live.
+        threads = list(getattr(threading, "_dangling", None) or threading.enumerate())
+        names = {thread.native_id: thread.name for thread in threads}
+        return replace(self, thread_name=names.get(self.thread_id, self.thread_name))
+
+
+def with_known_owners(accesses: list[Access]) -> list[Access]:
+    """Only NumPy's buffers come with a dtype and shape. Look for the others' live tensors."""
+    wanted = {(each.address, each.nbytes) for each in accesses if each.address and not each.dtype}
+    if not wanted:
+        return accesses
+    objects = gc.get_objects()
+    found = *torch.owners(objects, {nbytes for _, nbytes in wanted}), *_primitive_owners(objects)
+    owners = {(owner.address, owner.nbytes): owner for owner in found}
+    return [
+        replace(access, dtype=owner.dtype, shape=owner.shape)
+        if (owner := owners.get((access.address or 0, access.nbytes)))
+        else access
+        for access in accesses
+    ]
+
+
+def _primitive_owners(objects: list[object]) -> Iterator[Owner]:
+    for tensor in objects:
+        if type(tensor) is not Tensor:
+            continue
+        if (buffer := introspect.handle_facts(tensor).buffer) is not None:
+            address = introspect.buffer_facts(buffer).address
+            yield Owner(address, tensor.nbytes, str(tensor.dtype), tensor.shape)

@@ -1,0 +1,24 @@
+"""What a guard or an audit concluded, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorscope.model.findings import Finding
+
+
+@dataclass(frozen=True, slots=True)
+class GuardVerdict:
+    findings: tuple[Finding, ...]
+    guarded_buffers: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AuditVerdict:
+    function: str
+    findings: tuple[Finding, ...]
+    elsewhere: tuple[Finding, ...]
+    paths: int
+    complete: bool
+    notes: tuple[str, ...]
