@@ -44,8 +44,16 @@ clean: ## Remove the environment and everything built
 setup-%: $(VENV)/.installed-% ;
 
 .PRECIOUS: $(VENV)/.installed-%
-$(VENV)/.installed-%: pyproject.toml $(NATIVE_SOURCES) | $(PYTHON)
-	$(PYTHON) -m pip install --quiet --editable '.[$*]'
+$(VENV)/.installed-%: $(VENV)/.build-tools $(NATIVE_SOURCES)
+	@echo "Installing the $* extra. The first build takes a few minutes."
+	@$(PYTHON) -m pip install --quiet --no-build-isolation --editable '.[$*]'
+	@touch $@
+
+# With the build's tools in the environment, a second extra recompiles nothing.
+$(VENV)/.build-tools: pyproject.toml | $(PYTHON)
+	@$(PYTHON) -c "import tomllib; print(*tomllib.load(open('$<', 'rb'))['build-system']['requires'], \
+		'editables', sep=chr(10))" > $@.txt
+	@$(PYTHON) -m pip install --quiet --requirement $@.txt
 	@touch $@
 
 $(PYTHON):

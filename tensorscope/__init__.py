@@ -8,6 +8,7 @@ from typing import Any
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
 from tensorscope.api.remote import load, snapshot_workers
+from tensorscope.api.sanitizing import audit, guard
 from tensorscope.api.tracking import track
 from tensorscope.api.writing import inplace
 from tensorscope.errors import Error, OwnershipError
@@ -16,6 +17,7 @@ from tensorscope.model.writes import Affected
 from tensorscope.results.growth import Diff, Freed, Leaks
 from tensorscope.results.inplace import CellWrites, Inplace
 from tensorscope.results.run import Run
+from tensorscope.results.sanitize import Audit, Guard
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.why import Refs, Why
 from tensorscope.results.workers import Workers
@@ -31,6 +33,7 @@ from tensorscope.tensor import (
 __all__ = [
     "Affected",
     "Allocation",
+    "Audit",
     "Buffer",
     "CellWrites",
     "CountEvent",
@@ -38,6 +41,7 @@ __all__ = [
     "Error",
     "Finding",
     "Freed",
+    "Guard",
     "Holder",
     "Inplace",
     "Leaks",
@@ -52,9 +56,11 @@ __all__ = [
     "Variable",
     "Why",
     "Workers",
+    "audit",
     "buffer_totals",
     "free",
     "get_include",
+    "guard",
     "inplace",
     "leaks",
     "load",

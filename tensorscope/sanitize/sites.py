@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tensorscope.adapters.allocators.protocol import Frame
 from tensorscope.capture.tracking import TRACKER
-from tensorscope.capture.tracking.sites import _library_markers as library_markers
+from tensorscope.capture.tracking.sites import library_markers as library_markers
 from tensorscope.model.findings import Site
 
 __all__ = ["is_users", "library_markers", "site_at"]

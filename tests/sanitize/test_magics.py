@@ -5,9 +5,6 @@ import pytest
 
 LOAD = """
 import sys
-from tensorscope.frontends.ipython import command, sanitizing
-for magic in sanitizing.COMMANDS:
-    command.register(get_ipython(), magic)
 sys.path.insert(0, {folder!r})
 import faulty
 x = np.ones(1000)

@@ -29,7 +29,7 @@ _FEWEST_WORTH_SWEEPING = 1024
 
 
 @cache
-def _library_markers() -> tuple[str, ...]:
+def library_markers() -> tuple[str, ...]:
     """Code is a library's if its file name contains one of these."""
     folders = [
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")),
@@ -71,7 +71,7 @@ class SiteBook:
 
     def configure(self) -> None:
         pseudo_files = [file for file in self._bodies if file.startswith(_GENERATED)]
-        self.reads_frames = recorder.configure_sites(_library_markers(), pseudo_files)
+        self.reads_frames = recorder.configure_sites(library_markers(), pseudo_files)
 
     def collect(self) -> None:
         for number, file, line, is_users, function in recorder.take_lines():
@@ -101,7 +101,7 @@ class SiteBook:
     def site_of_stack(self, stack: Sequence[Frame]) -> Site:
         """The recorder's rule, for a stack that a library recorded some time ago."""
         for frame in stack:
-            if not any(marker in frame.file for marker in _library_markers()):
+            if not any(marker in frame.file for marker in library_markers()):
                 return self._locate(frame.file, frame.line, stack[0].function, is_users=True)
         return Site(stack[0].file, None, stack[0].line, stack[0].function) if stack else Site()
 
