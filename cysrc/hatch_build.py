@@ -1,6 +1,7 @@
 """Compile cysrc/ into the package `tensorscope._native`.
 
-Hatch runs this as a build hook. Running the file rebuilds what changed, in place.
+Hatch runs this as a build hook, which also builds the front end: see front_end_build.py. Running
+the file rebuilds the native modules that changed, in place.
 
 `cysrc/a/b.pyx` becomes `tensorscope._native.a.b`. Everything under `cysrc/linux/` is left out on
 other systems, and wherever TENSORSCOPE_PORTABLE=1.
@@ -22,6 +23,10 @@ from Cython.Build import cythonize
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.command.build_ext import build_ext
+
+# Hatch loads this file by its path, and so would not find its neighbour.
+sys.path.insert(0, str(Path(__file__).parent))
+from front_end_build import add_front_end
 
 SOURCES = Path("cysrc")
 PACKAGE = Path("tensorscope/_native")
@@ -112,8 +117,9 @@ def install_in_place(products: dict[Path, Path]) -> None:
         shutil.copy2(built, target)
 
 
-class NativeBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        add_front_end(self.target_name, build_data)
         if self.target_name != "wheel":
             return
         products = build_native()

@@ -1,0 +1,53 @@
+/** Figures and names as the kernel's own reports write them. */
+import type { Site } from "./protocol";
+
+const UNITS = ["kB", "MB", "GB", "TB", "PB"];
+
+/** Three significant digits, in powers of 1,000. A lower bound says "at least". */
+export function bytes(nbytes: number, exact = true): string {
+  let value = nbytes;
+  let unit = "B";
+  for (const larger of UNITS) {
+    if (Math.abs(value) < 999.5) {
+      break;
+    }
+    value /= 1000;
+    unit = larger;
+  }
+  return `${exact ? "" : "at least "}${Number(value.toPrecision(3))} ${unit}`;
+}
+
+export function count(value: number): string {
+  return value.toLocaleString("en-US");
+}
+
+export function plural(value: number, noun: string): string {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+export function percent(part: number, whole: number): string {
+  return `${whole > 0 ? Math.min((100 * part) / whole, 100) : 0}%`;
+}
+
+export function place(site: Site): string {
+  const where = site.cell === null ? (site.file ?? "an unknown place") : `In[${site.cell}]`;
+  return site.line === null ? where : `${where} line ${site.line}`;
+}
+
+export function holderName(holder: { name: string; kind: string }): string {
+  return ["module", "thread"].includes(holder.kind) ? `${holder.kind} ${holder.name}` : holder.name;
+}
+
+/** The end of a path says most, so it keeps more than the start. */
+export function shorten(text: string, length: number): string {
+  const characters = Array.from(text);
+  if (characters.length <= length) {
+    return text;
+  }
+  const start = Math.floor(length / 3);
+  return [...characters.slice(0, start), "…", ...characters.slice(start + 1 - length)].join("");
+}
+
+export function sum<T>(items: Iterable<T>, value: (item: T) => number): number {
+  return Array.from(items).reduce((total, item) => total + value(item), 0);
+}

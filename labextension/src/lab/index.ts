@@ -1,0 +1,159 @@
+/** The extension for JupyterLab and Notebook 7. */
+import {
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from "@jupyterlab/application";
+import { ICommandPalette, Notification } from "@jupyterlab/apputils";
+import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { ISettingRegistry } from "@jupyterlab/settingregistry";
+import { IStatusBar } from "@jupyterlab/statusbar";
+
+import { adoptStyles } from "../mount";
+import type { Site } from "../protocol";
+import styles from "../styles/lab.css";
+import { REVEAL_EVENT, REVEAL_MARK } from "../views/parts";
+import { setTracking } from "./actions";
+import { reveal, showBadges } from "./cells";
+import { KernelLink } from "./link";
+import { renderOutputs } from "./outputs";
+import { MemoryPanel } from "./panel";
+import { openSnapshotFiles } from "./snapshot-file";
+import { StatusItem } from "./status-item";
+
+const outputs: JupyterFrontEndPlugin<void> = {
+  id: "tensorscope-lab:outputs",
+  description: "Draws tensorscope's outputs, with or without a kernel, and opens saved snapshots.",
+  autoStart: true,
+  requires: [IRenderMimeRegistry],
+  optional: [INotebookTracker],
+  activate(app, registry: IRenderMimeRegistry, notebooks: INotebookTracker | null) {
+    adoptStyles(styles);
+    renderOutputs(registry, false);
+    notebooks?.widgetAdded.connect((_, { content }) => renderOutputs(content.rendermime, true));
+    openSnapshotFiles(app.docRegistry, app.serviceManager);
+  },
+};
+
+const panel: JupyterFrontEndPlugin<void> = {
+  id: "tensorscope-lab:panel",
+  description: "Shows the active notebook's memory in a panel, the status bar and its cells.",
+  autoStart: true,
+  requires: [INotebookTracker, ISettingRegistry],
+  optional: [ICommandPalette, IStatusBar, ILayoutRestorer],
+  activate: activatePanel,
+};
+
+async function activatePanel(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  registry: ISettingRegistry,
+  palette: ICommandPalette | null,
+  statusBar: IStatusBar | null,
+  restorer: ILayoutRestorer | null,
+): Promise<void> {
+  const view = new MemoryPanel();
+  const open = () => app.shell.activateById(view.id);
+  const item = new StatusItem(open);
+  app.shell.add(view, "right", { rank: 900 });
+  restorer?.add(view, view.id);
+  statusBar?.registerStatusItem(panel.id, { item, align: "left", rank: 3 });
+
+  const settings = await registry.load(panel.id);
+  const isOn = (name: string) => settings.get(name).composite === true;
+  const links = new WeakMap<NotebookPanel, KernelLink>();
+  const current = () => (notebooks.currentWidget && links.get(notebooks.currentWidget)) ?? null;
+
+  const updateItem = () => item.describe(isOn("statusBar") ? (current()?.status ?? null) : null);
+  const updateBadges = (notebook: NotebookPanel) =>
+    showBadges(notebook, isOn("cellBadges") ? (links.get(notebook)?.status ?? null) : null);
+
+  const adopt = (notebook: NotebookPanel): void => {
+    if (links.has(notebook)) {
+      return;
+    }
+    const link = new KernelLink(notebook.sessionContext, () => isOn("connectAtStart"));
+    let { status } = link;
+    links.set(notebook, link);
+    link.changed.connect(() => {
+      if (status !== link.status) {
+        status = link.status;
+        updateBadges(notebook);
+        updateItem();
+      }
+    });
+  };
+  const followCurrent = (): void => {
+    notebooks.forEach(adopt);
+    view.follow(current());
+    updateItem();
+  };
+  notebooks.widgetAdded.connect((_, notebook) => adopt(notebook));
+  notebooks.currentChanged.connect(followCurrent);
+  settings.changed.connect(() => {
+    notebooks.forEach(updateBadges);
+    updateItem();
+  });
+  followCurrent();
+
+  revealSites(app, notebooks, links);
+  addCommands(app, palette, open, current);
+}
+
+/** A widget cannot import this extension, so a click on a site arrives as an event. */
+function revealSites(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  links: WeakMap<NotebookPanel, KernelLink>,
+): void {
+  document.body.toggleAttribute(REVEAL_MARK, true);
+  document.addEventListener(REVEAL_EVENT, (event) => {
+    const source = event.target as Element;
+    const site = (event as CustomEvent<Site>).detail;
+    const inPanel = source.closest(".ts-panel") && notebooks.currentWidget;
+    const notebook = inPanel ?? notebooks.find(({ node }) => node.contains(source));
+    if (notebook) {
+      app.shell.activateById(notebook.id);
+    }
+    void Promise.resolve(
+      notebook && reveal(notebook, links.get(notebook)?.status ?? null, site),
+    ).then(
+      (isFound) =>
+        isFound || Notification.info("That cell is not in this notebook.", { autoClose: 4000 }),
+    );
+  });
+}
+
+function addCommands(
+  { commands }: JupyterFrontEnd,
+  palette: ICommandPalette | null,
+  open: () => void,
+  current: () => KernelLink | null,
+): void {
+  const isEnabled = () => current() !== null;
+  const isTracking = () => !!current()?.status?.tracking;
+  commands.addCommand("tensorscope:show", { label: "Show Tensor Memory", execute: open });
+  commands.addCommand("tensorscope:refresh", {
+    label: "Refresh Tensor Memory",
+    isEnabled,
+    execute: () => {
+      open();
+      current()?.refresh();
+    },
+  });
+  commands.addCommand("tensorscope:track", {
+    label: "Track Allocations",
+    isEnabled,
+    isToggled: isTracking,
+    execute: async () => {
+      const link = current();
+      await (link && setTracking(link, !isTracking()));
+    },
+  });
+  for (const name of ["show", "refresh", "track"]) {
+    palette?.addItem({ command: `tensorscope:${name}`, category: "tensorscope" });
+  }
+}
+
+export default [outputs, panel];

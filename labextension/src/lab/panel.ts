@@ -1,0 +1,179 @@
+/** The side panel: the active notebook's memory, with no code typed. */
+import { LabIcon } from "@jupyterlab/ui-components";
+import { Widget } from "@lumino/widgets";
+
+import { type Child, fill, h } from "../dom";
+import { bytes } from "../format";
+import { PATHS } from "../icons";
+import { Viewer } from "../mount";
+import { iconButton, toggle } from "../views/parts";
+import { free, type Release, setTracking } from "./actions";
+import { EXPLANATIONS, type KernelLink, type Views } from "./link";
+
+export const logo = new LabIcon({
+  name: "tensorscope:logo",
+  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16" width="16">
+    <path class="jp-icon3" d="${PATHS.logo}" style="fill:none" stroke="#616161" stroke-width="1.3"/>
+  </svg>`,
+});
+
+type Tab = "Holders" | "Timeline";
+
+// Less than this is not worth what it costs.
+const SMALLEST_RELEASE = 100_000;
+
+/** One link's views, which keep the reader's place while another notebook is in front. */
+class Pages {
+  readonly Holders = h("div");
+  readonly Timeline = h("div");
+  private readonly overview: Viewer;
+  private readonly timeline = new Viewer(this.Timeline);
+  private shown: Views | null = null;
+
+  constructor(link: KernelLink) {
+    this.overview = new Viewer(this.Holders, {
+      ask: (query, serial) => link.request({ type: "ask", query, serial }),
+    });
+  }
+
+  update(views: Views): void {
+    if (views !== this.shown) {
+      this.shown = views;
+      this.overview.show(views.overview);
+      this.timeline.show(views.timeline);
+    }
+  }
+}
+
+export class MemoryPanel extends Widget {
+  private link: KernelLink | null = null;
+  private tab: Tab = "Holders";
+  private readonly pages = new WeakMap<KernelLink, Pages>();
+  private readonly header = h("header", "ts-panel-header");
+  private readonly body = h("div", "ts-panel-body");
+  private readonly footer = h("footer", "ts-panel-footer");
+  private drawn: unknown[] = [];
+
+  constructor() {
+    super();
+    this.id = "tensorscope-panel";
+    this.title.icon = logo;
+    this.title.caption = "Tensor memory";
+    this.node.append(h("div", "ts-root ts-panel", this.header, this.body, this.footer));
+    document.addEventListener("visibilitychange", () => this.updateWatching());
+    this.draw();
+  }
+
+  follow(link: KernelLink | null): void {
+    this.link?.changed.disconnect(this.onLinkChanged);
+    this.link?.watch(false);
+    this.link = link;
+    link?.changed.connect(this.onLinkChanged);
+    this.updateWatching();
+    this.draw();
+  }
+
+  protected override onAfterShow(): void {
+    this.updateWatching();
+  }
+
+  protected override onAfterHide(): void {
+    this.updateWatching();
+  }
+
+  protected override onActivateRequest(): void {
+    this.header.querySelector("button")?.focus();
+  }
+
+  private readonly onLinkChanged = () => this.draw();
+
+  private updateWatching(): void {
+    this.link?.watch(this.isVisible && !document.hidden);
+  }
+
+  private draw(): void {
+    const { link, tab } = this;
+    this.toggleClass("ts-busy", !!link?.isBusy);
+    // The kernel's status flickers with every message, and a button redrawn mid-click loses it.
+    const drawn = [link, link?.state, link?.views, link?.status?.tracking, link?.session.name, tab];
+    if (drawn.every((each, index) => each === this.drawn[index]) && this.drawn.length > 0) {
+      return;
+    }
+    this.drawn = drawn;
+    const content = this.content();
+    if (content !== this.body.firstChild) {
+      fill(this.body, content);
+    }
+    fill(this.header, link && this.controls(link));
+    fill(
+      this.footer,
+      link?.views && tab === "Holders" && releaseButtons(link, link.views.releases),
+    );
+  }
+
+  private content(): HTMLElement {
+    const { link } = this;
+    if (!link) {
+      return h("p", "ts-empty", "Open a notebook to see its memory.");
+    }
+    if (link.state !== "ready" || !link.views) {
+      return h("p", "ts-empty", EXPLANATIONS[link.state]);
+    }
+    if (this.tab === "Timeline" && !link.views.timeline) {
+      return h(
+        "p",
+        "ts-empty",
+        "Switch tracking on to see what each cell allocates, line by line.",
+      );
+    }
+    const pages = this.pages.get(link) ?? new Pages(link);
+    this.pages.set(link, pages);
+    pages.update(link.views);
+    return pages[this.tab];
+  }
+
+  private controls(link: KernelLink): Child {
+    const tabButton = (tab: Tab): Child => {
+      const click = (): void => {
+        this.tab = tab;
+        this.draw();
+      };
+      return h("button", { "aria-pressed": tab === this.tab, "data-key": tab, on: { click } }, tab);
+    };
+    const track = (on: boolean) => void setTracking(link, on);
+    return [
+      h(
+        "div",
+        {},
+        h("h2", {}, link.session.name),
+        h(
+          "span",
+          { class: "ts-tag ts-busy-tag", title: "This is the last state seen" },
+          "kernel busy",
+        ),
+        iconButton("refresh", "Refresh", () => link.refresh()),
+      ),
+      link.status &&
+        h(
+          "nav",
+          {},
+          tabButton("Holders"),
+          tabButton("Timeline"),
+          h("label", {}, "Track", toggle("Track allocations", link.status.tracking, track)),
+        ),
+    ];
+  }
+}
+
+function releaseButtons(link: KernelLink, releases: Release[]): Child {
+  return releases
+    .filter(({ nbytes }) => nbytes >= SMALLEST_RELEASE)
+    .map((release) =>
+      h(
+        "button",
+        { "data-key": release.kind, on: { click: () => void free(link, release) } },
+        h("code", {}, `%free ${release.kind}`),
+        h("b", {}, bytes(release.nbytes)),
+      ),
+    );
+}

@@ -1,0 +1,102 @@
+/** `%why`: who holds what, and what would be freed without them. */
+import type { Context } from "../context";
+import { type Child, fill, h } from "../dom";
+import { bytes, plural, sum } from "../format";
+import { Canvas } from "../graph/canvas";
+import { diagramOf, freedBytes } from "../graph/diagram";
+import { draw, legend } from "../graph/drawing";
+import type { Graph } from "../protocol";
+import { findingCards, section, snippet } from "./parts";
+
+export function graphView(view: Graph, context: Context): Child {
+  const { graph } = view;
+  const { choices } = context;
+  if (graph.blocks.length === 0) {
+    return h("p", {}, "Nothing holds ", h("code", {}, view.target), ".");
+  }
+  const total = sum(graph.blocks, ({ nbytes }) => nbytes);
+  const exact = graph.blocks.every((block) => block.exact);
+  const diagram = () => diagramOf(graph, choices.switchedOff, choices.expanded);
+  const whatIf = h("p", { class: "ts-what-if", role: "status" });
+  const footer = h("div", "ts-graph-footer");
+  const facts = h("div", "ts-picked");
+  let picked: number | null = null;
+
+  const canvas = new Canvas((layout) =>
+    draw(diagram(), layout, { picked, pick, switchHolder, expand }),
+  );
+
+  function switchHolder(name: string, on: boolean): void {
+    const others = choices.switchedOff.filter((each) => each !== name);
+    choices.switchedOff = on ? others : [...others, name];
+    context.announce();
+    canvas.repaint();
+    showWhatIf();
+  }
+
+  function showWhatIf(): void {
+    const off = choices.switchedOff;
+    const freed = bytes(freedBytes(graph, off), exact && !graph.merged);
+    const names = off.map((name, index) => [index > 0 && ", ", h("code", {}, name)]);
+    whatIf.classList.toggle("ts-active", off.length > 0);
+    fill(
+      whatIf,
+      off.length === 0
+        ? "Switch a holder off to see what that would free."
+        : [
+            "Without ",
+            names,
+            ", ",
+            h("strong", {}, freed),
+            " would be freed. This is only a preview.",
+          ],
+    );
+  }
+
+  function pick(node: number): void {
+    picked = node === picked ? null : node;
+    canvas.repaint();
+    fill(
+      facts,
+      picked !== null && [
+        section("Writing to it in place", context.ask({ ask: "verdict", node })),
+        section("Its references", context.ask({ ask: "counters", node })),
+      ],
+    );
+  }
+
+  function expand(routes: string[]): void {
+    routes.forEach((route) => choices.expanded.add(route));
+    arrange();
+  }
+
+  function collapse(): void {
+    choices.expanded.clear();
+    arrange();
+  }
+
+  function arrange(): void {
+    const diagrams = [diagram()];
+    const button = h("button", { class: "ts-link", on: { click: collapse } }, "Collapse groups");
+    canvas.arrange(diagrams);
+    fill(footer, legend(diagrams), choices.expanded.size > 0 && button);
+  }
+
+  arrange();
+  showWhatIf();
+  const summary = ` ${bytes(total, exact)}, kept by ${plural(view.holderCount, "holder")}`;
+  const advice = view.advice.map((text) =>
+    h("p", {}, `${view.fix ? "Then" : "You must"} ${text}.`),
+  );
+  return [
+    h("h3", {}, h("code", {}, view.target), h("small", {}, summary)),
+    whatIf,
+    canvas.element,
+    footer,
+    facts,
+    (view.fix !== null || advice.length > 0) &&
+      section("To free it", view.fix && snippet(view.fix), advice),
+    view.findings.length > 0 &&
+      section("Findings", h("div", "ts-findings", findingCards(view.findings))),
+  ];
+}

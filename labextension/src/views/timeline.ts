@@ -1,0 +1,121 @@
+/** `%track`: memory by cell, and the lines behind a peak. */
+import type { Context } from "../context";
+import { type Child, classes, fill, h } from "../dom";
+import { bytes, percent, plural, sum } from "../format";
+import type { Timeline } from "../protocol";
+import { roundTicks, stepChart } from "./chart";
+import { meter, row, section, siteLink, table } from "./parts";
+
+type Cell = Timeline["cells"][number];
+
+export function timelineView(view: Timeline, { choices }: Context): Child {
+  if (view.allocated === 0) {
+    return h("p", "ts-note", `No buffer of ${bytes(view.minBytes)} or more has been allocated.`);
+  }
+  const body = h("div");
+  const choose = ({ cell }: Cell): void => {
+    choices.cell = cell === choices.cell ? null : cell;
+    redraw();
+  };
+  const redraw = (): void => {
+    const chosen = view.cells.find(({ cell }) => cell === choices.cell);
+    const title = chosen ? `Behind the peak of In[${chosen.cell}]` : "Behind the peak";
+    fill(
+      body,
+      chart(view, chosen, choose),
+      h(
+        "div",
+        "ts-columns",
+        view.cells.length > 0 && section("Cells", cellTable(view, chosen, choose)),
+        section(title, peakLines(chosen ?? view)),
+      ),
+    );
+  };
+  redraw();
+  const during = view.peakCell === null ? "" : ` during In[${view.peakCell}]`;
+  const summary = ` peak${during}, ${bytes(view.kept)} kept of ${bytes(view.allocated)} allocated`;
+  return [h("h3", {}, bytes(view.peak), h("small", {}, summary)), body];
+}
+
+/**
+ * Where a moment lies from 0 to 1. Every cell is as wide as the next, or one that trains for an
+ * hour would hide all the others.
+ */
+export function timeScale({ cells, points }: Pick<Timeline, "cells" | "points">) {
+  const duration = points.at(-1)?.[0] ?? 0;
+  return (seconds: number): number => {
+    if (cells.length === 0) {
+      return duration > 0 ? seconds / duration : 0;
+    }
+    const progress = ({ start, end }: Cell): number =>
+      seconds >= end ? 1 : Math.max(seconds - start, 0) / Math.max(end - start, Number.EPSILON);
+    return sum(cells, progress) / cells.length;
+  };
+}
+
+function chart(view: Timeline, chosen: Cell | undefined, choose: (cell: Cell) => void): Child {
+  const ticks = roundTicks(view.peak);
+  const top = ticks.at(-1) ?? 1;
+  const { cells } = view;
+  const stride = Math.ceil(cells.length / 16);
+  const bands = cells.map((cell, index) =>
+    h(
+      "div",
+      {
+        class: classes("ts-band", { "ts-selected": cell === chosen }),
+        title: `In[${cell.cell}]: peak ${bytes(cell.peak)}, kept ${bytes(cell.kept)}`,
+        style: { left: percent(index, cells.length), width: percent(1, cells.length) },
+        on: { click: () => choose(cell) },
+      },
+      index % stride === 0 && h("span", {}, `[${cell.cell}]`),
+    ),
+  );
+  const x = timeScale(view);
+  const [peakTime = 0] = view.points.find(([, nbytes]) => nbytes === view.peak) ?? [];
+  const peak = h("i", {
+    class: "ts-mark ts-peak",
+    title: `Peak ${bytes(view.peak)}`,
+    style: { left: percent(x(peakTime), 1), bottom: percent(view.peak, top) },
+  });
+  const duration = `${Number((view.points.at(-1)?.[0] ?? 0).toPrecision(2))} s`;
+  return stepChart(
+    `Tracked memory over ${duration}`,
+    view.points.map(([seconds, nbytes]) => [x(seconds), nbytes / top]),
+    ticks.map((tick) => [tick / top, bytes(tick)]),
+    [bands, peak, cells.length === 0 && h("span", "ts-duration", duration)],
+  );
+}
+
+function cellTable(view: Timeline, chosen: Cell | undefined, choose: (cell: Cell) => void): Child {
+  const largest = Math.max(...view.cells.map(({ peak }) => peak));
+  const rows = view.cells.map((cell) => {
+    const name = `In[${cell.cell}]`;
+    const element = row(
+      h("button", { class: "ts-name", "aria-pressed": cell === chosen, "data-key": name }, name),
+      meter(cell.peak, largest, "peak"),
+      meter(cell.kept, largest, "held"),
+      bytes(cell.freed),
+    );
+    element.className = classes("ts-clickable", { "ts-selected": cell === chosen });
+    element.addEventListener("click", () => choose(cell));
+    return element;
+  });
+  return [
+    view.earlierCells > 0 &&
+      h("p", "ts-note", `After ${plural(view.earlierCells, "earlier cell")}:`),
+    table("ts-cells", ["Cell", "Peak", "Kept", "Freed"], rows),
+  ];
+}
+
+function peakLines({ peak, peakLines: lines }: Timeline | Cell): Child {
+  const rows = lines.map(({ site, nbytes }) =>
+    row([siteLink(site), " ", h("code", "ts-muted", site.function)], meter(nbytes, peak, "peak")),
+  );
+  const rest = peak - sum(lines, ({ nbytes }) => nbytes);
+  if (rest > 0) {
+    rows.push(row("other lines", meter(rest, peak, "peak")));
+  }
+  return rows.length > 0
+    ? table("ts-lines-table", ["Line", "Alive at the peak"], rows)
+    : h("p", "ts-note", "This cell allocated nothing.");
+}

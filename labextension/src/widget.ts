@@ -1,0 +1,57 @@
+/** The views in a widget. tensorscope/browser/widgets.py is the other end. */
+import { h } from "./dom";
+import { Viewer } from "./mount";
+import { Requests } from "./requests";
+
+interface State {
+  _script: string;
+  _payload: unknown;
+  selected: string | null;
+  switched_off: string[];
+  live: boolean;
+}
+
+/** The part of anywidget's model that is used here. */
+export interface Model {
+  get<Key extends keyof State>(key: Key): State[Key];
+  set<Key extends keyof State>(key: Key, value: State[Key]): void;
+  save_changes(): void;
+  on(event: string, listener: (message: unknown) => void): void;
+  send(message: object): void;
+  widget_manager: { get_model(id: string): Promise<{ get(key: "code"): string }> };
+}
+
+export function render({ model, el }: { model: Model; el: HTMLElement }): void {
+  const root = el.appendChild(h("div"));
+  const requests = new Requests((message) => model.send(message));
+  const viewer = new Viewer(root, {
+    ask: (query, serial) => requests.send({ query, serial }),
+    onChoice: (choices) => {
+      model.set("selected", choices.selected);
+      model.set("switched_off", choices.switchedOff);
+      model.save_changes();
+    },
+  });
+
+  const { choices } = viewer;
+  const takeChoices = (): void => {
+    const wanted = [model.get("selected"), model.get("switched_off")] as const;
+    // The model also reports the changes that this view has just made.
+    if (JSON.stringify(wanted) !== JSON.stringify([choices.selected, choices.switchedOff])) {
+      [choices.selected, choices.switchedOff] = wanted;
+      viewer.redraw();
+    }
+  };
+  const markLive = () => root.classList.toggle("ts-live", model.get("live"));
+  const show = () => viewer.show(model.get("_payload"));
+
+  model.on("msg:custom", (message) => requests.receive(message));
+  model.on("change:selected change:switched_off", () => queueMicrotask(takeChoices));
+  model.on("change:live", markLive);
+  model.on("change:_payload", show);
+  // The widget may sit in a box that would shrink it to nothing.
+  Object.assign(el.style, { flex: "1 1 auto", minWidth: "0" });
+  takeChoices();
+  markLive();
+  show();
+}
