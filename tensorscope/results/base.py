@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope.adapters.ipython import active_shell, default_namespace
+from tensorscope.errors import UnsupportedError
 from tensorscope.render.document import Block, muted, paragraph
 from tensorscope.render.html import to_html
 from tensorscope.render.text import to_text
+
+if TYPE_CHECKING:
+    from tensorscope.browser.protocol import Json, Source
+    from tensorscope.browser.widgets import ResultWidget
 
 
 class Result(ABC):
@@ -25,6 +34,15 @@ class Result(ABC):
         """The public attributes, as data that `json.dumps` accepts."""
         return plain_fields(self)
 
+    def widget(self, *, live: bool = False) -> ResultWidget:
+        """The result as an ipywidget. A live one asks its question again after each cell."""
+        try:
+            from tensorscope.browser.widgets import ResultWidget
+        except ImportError as error:
+            raise UnsupportedError(f"Widgets need anywidget, but: {error}.") from None
+        with CollectorPause():
+            return ResultWidget(self, live=live)
+
     def _blocks(self) -> list[Block]:
         return [*self._report(), *(paragraph(muted(f"note: {note}")) for note in self.notes)]
 
@@ -33,6 +51,83 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return to_html(self._blocks())
+
+    def _repr_mimebundle_(self, **options: object) -> Json:
+        """Beside the text and the HTML, the data from which JupyterLab draws the view."""
+        from tensorscope.browser.protocol import MIME_TYPE
+        from tensorscope.browser.settings import wants_views
+
+        if not wants_views(active_shell()):
+            return {}
+        with CollectorPause():
+            source = self._source()
+            return {} if source.is_report else {MIME_TYPE: source.payload()}
+
+    def _source(self) -> Source:
+        """What the browser draws. The imports wait because those modules import this one."""
+        from tensorscope.browser.explorer import Explorer
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.counters import counters_view
+        from tensorscope.browser.views.graph import graph_view
+        from tensorscope.browser.views.overview import overview_view
+        from tensorscope.browser.views.report import report_view
+        from tensorscope.browser.views.timeline import timeline_view
+        from tensorscope.results.run import Run
+        from tensorscope.results.snapshot import Snapshot
+        from tensorscope.results.why import Refs, Why
+
+        with CollectorPause():
+            match self:
+                case Snapshot():
+                    view = overview_view(self._trails, self._suspects, self._rows)
+                    return Source(view, self.notes, Explorer(self._trails, self._suspects, _judge))
+                case Why(_focus=(trails, node, subject)):
+                    view = graph_view(trails, self.target, node, subject, self.findings)
+                    return Source(view, self.notes, Explorer(trails, (), _judge))
+                case Refs():
+                    view = counters_view(
+                        self.target,
+                        self.description,
+                        self.refcount,
+                        self.referrers,
+                        self.unexplained,
+                        self.native_counts,
+                        self.history,
+                    )
+                case Run():
+                    view = timeline_view(self._recording.usage())
+                case _:
+                    view = report_view(self._report())
+            return Source(view, self.notes)
+
+    def _question(self) -> Callable[[], Result] | None:
+        """A way to get this result anew, if there is one. It holds no snapshot."""
+        from tensorscope.results.run import Run
+        from tensorscope.results.snapshot import Snapshot
+        from tensorscope.results.why import Refs, Why
+
+        match self:
+            case Snapshot(_rows=rows):
+                return lambda: dataclasses.replace(_verb("snapshot")(), _rows=rows)
+            case Why(_expression=str(expression)):
+                return partial(_verb("why"), expression)
+            case Refs(_expression=str(expression)):
+                return partial(_verb("refs"), expression)
+            case Run():
+                return lambda: self
+        return None
+
+
+def _verb(name: str) -> Callable[..., Any]:
+    """A public verb, for a view that asks as its user would, in the user's namespace."""
+    verb = getattr(sys.modules["tensorscope"], name)
+    return lambda *arguments: verb(*arguments, namespace=default_namespace())
+
+
+def _judge(statement: str) -> Json:
+    verdict: Result = _verb("inplace")(statement)
+    source = verdict._source()
+    return source.view
 
 
 def plain_fields(record: Any) -> dict[str, Any]:

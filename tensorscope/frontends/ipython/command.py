@@ -9,6 +9,7 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from IPython.core.error import TryNext
@@ -16,11 +17,17 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope.errors import Error, UsageError
+from tensorscope.browser.settings import settings_of, wants_views
+from tensorscope.errors import Error, UnsupportedError, UsageError
 from tensorscope.frontends.options import Parser
 from tensorscope.render.document import printable
+from tensorscope.results.base import Result
 
-_LEADING_OPTION = re.compile(r"\s*(-o|--return|-h|--help)(?:\s+|$)")
+_LEADING_OPTION = re.compile(r"\s*(-o|--return|--live|-h|--help)(?:\s+|$)")
+# The magics that only look, and so may look again after each cell.
+_LIVE = ("mem", "why", "refs", "inplace", "track")
+# The magics whose results have a view of their own.
+_VIEWED = (*_LIVE, "steps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +66,8 @@ def _parser(command: Command) -> Parser:
     parser.add_argument(
         "-o", "--return", dest="returns", action="store_true", help="return the result"
     )
+    if command.name in _LIVE:
+        parser.add_argument("--live", action="store_true", help="update the view after each cell")
     parser.add_argument("-h", "--help", action="store_true", help="show this help")
     return parser
 
@@ -79,8 +88,35 @@ def _parse(command: Command, parser: Parser, line: str) -> argparse.Namespace:
     return options
 
 
+def show(shell: Any, result: Result, *, live: bool = False) -> None:
+    """As a widget where one can work, and otherwise as the result itself."""
+    if live and not wants_views(shell):
+        raise UsageError("--live needs a notebook, with TensorscopeDisplay.widgets on.")
+    with CollectorPause():
+        shown: object = result
+        if live or (wants_views(shell) and _has_a_reader(shell)):
+            try:
+                shown = result.widget(live=live)
+            except UnsupportedError as error:
+                if live:
+                    raise
+                _say_once(f"Showing plain HTML. {error}")
+        display(shown)  # type: ignore[no-untyped-call]
+
+
+def _has_a_reader(shell: Any) -> bool:
+    """False under nbconvert and papermill, whose pages would fetch a widget's code from a CDN."""
+    return bool(shell.get_parent().get("content", {}).get("allow_stdin", True))
+
+
+@cache
+def _say_once(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
 def register(shell: Any, command: Command) -> None:
     parser = _parser(command)
+    settings_of(shell)
 
     def magic(line: str, cell: str | None = None) -> object:
         # Raising would replace the user's stored exception, which may be what they are after.
@@ -90,7 +126,14 @@ def register(shell: Any, command: Command) -> None:
                 print(parser.format_help())
                 return None
             options.cell = cell
+            live, returns = getattr(options, "live", False), options.returns
+            options.returns |= live  # so that `%track on --live` has a result to follow
             result = command.run(shell, options)
+            if isinstance(result, Result) and command.name in _VIEWED:
+                if returns:
+                    return result.widget(live=True) if live else result
+                show(shell, result, live=live)
+                return None
         except Error as error:
             print(f"{command.spelling}: {printable(str(error))}", file=sys.stderr)
             return None
@@ -99,7 +142,7 @@ def register(shell: Any, command: Command) -> None:
                 raise
             print(f"{command.spelling}: Interrupted.", file=sys.stderr)
             return None
-        if options.returns or result is None:
+        if returns or result is None:
             return result
         with CollectorPause():
             display(result)  # type: ignore[no-untyped-call]

@@ -1,0 +1,184 @@
+"""The kernel's end of the JupyterLab panel. labextension/src/lab/link.ts is the other."""
+
+from __future__ import annotations
+
+import base64
+import tempfile
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensorscope.adapters.ipython import active_shell
+from tensorscope.analysis.release import predict
+from tensorscope.browser.pacing import PACER
+from tensorscope.browser.protocol import VERSION, Json, Source, failure
+from tensorscope.browser.views.timeline import timeline_view
+from tensorscope.capture import process
+from tensorscope.capture.release import RELEASES
+from tensorscope.capture.tracking import Recording
+from tensorscope.errors import UsageError
+from tensorscope.model.sizes import parse_size
+
+COMM_TARGET = "tensorscope"
+# A page that is reloaded never closes its comm.
+_MOST_PAGES = 8
+_MOST_CELLS = 1000
+
+
+def attach(verbs: Any) -> None:
+    """Accept panels from now on. The extension calls this, and hands it the package's verbs."""
+    shell = active_shell()
+    if COMM_TARGET not in shell.kernel.comm_manager.targets:
+        shell.kernel.comm_manager.register_target(COMM_TARGET, _Host(shell, verbs).open)
+
+
+class _Host:
+    """What all pages share: the kernel's status, which costs no walk of the heap."""
+
+    def __init__(self, shell: Any, verbs: Any) -> None:
+        self.verbs = verbs
+        self._shell = shell
+        self._pages: deque[_Page] = deque()
+        self._cell_ids: deque[tuple[int, str]] = deque(maxlen=_MOST_CELLS)
+        shell.events.register("post_run_cell", self._after_cell)
+
+    def open(self, comm: Any, message: object) -> None:
+        page = _Page(self, comm)
+        comm.on_close(lambda _: self._forget(page))
+        self._pages.append(page)
+        if len(self._pages) > _MOST_PAGES:
+            self._pages[0].comm.close()
+            self._forget(self._pages[0])
+        PACER.soon(lambda: comm.send(self._status()))
+
+    def _forget(self, page: _Page) -> None:
+        PACER.cancel(page.send_views)
+        if page in self._pages:
+            self._pages.remove(page)
+
+    def _after_cell(self, result: Any) -> None:
+        if result and result.execution_count and (cell_id := result.info.cell_id):
+            self._cell_ids.append((result.execution_count, cell_id))
+        if self._pages:
+            PACER.soon(self.announce)
+
+    def announce(self) -> None:
+        status = self._status()
+        for page in list(self._pages):
+            page.comm.send(status)
+
+    def _status(self) -> Json:
+        recording = self.recording()
+        cells = recording.usage().cells if recording else ()
+        return {
+            "type": "status",
+            "version": VERSION,
+            "resident": process.resident_bytes(),
+            "tracking": bool(recording and recording.is_open),
+            "cellIds": list(self._cell_ids),
+            "usage": [(cell.cell, cell.kept_bytes, cell.peak_bytes) for cell in cells],
+        }
+
+    def _track_magic(self) -> Any:
+        """The switch and `%track` are one, so that neither is surprised by the other."""
+        return next((each for each in self._shell.configurables if _is_track_magic(each)), None)
+
+    def recording(self) -> Recording | None:
+        return getattr(self._track_magic(), "recording", None)
+
+    def set_tracking(self, on: bool) -> None:
+        self._shell.extension_manager.load_extension("tensorscope")
+        magic = self._track_magic()
+        if not on:
+            magic.stop()
+        elif not (magic.recording and magic.recording.is_open):
+            magic.start(parse_size(magic.min_bytes), cuda=False, in_cell=False)
+
+
+def _is_track_magic(configurable: object) -> bool:
+    return type(configurable).__name__ == "TrackMagic"
+
+
+class _Page:
+    """One browser page. It asks for each walk of the heap, and only while its panel shows."""
+
+    def __init__(self, host: _Host, comm: Any) -> None:
+        self.comm = comm
+        self._host = host
+        self._source = failure("There is no snapshot yet.")
+        self._serial = 0
+        comm.on_msg(self._receive)
+
+    def _receive(self, message: Json) -> None:
+        match message["content"].get("data"):
+            case {"type": "follow"}:
+                PACER.when_rested(self.send_views)
+            case {"type": "rest"}:
+                PACER.cancel(self.send_views)
+            case {"type": "refresh"}:
+                PACER.cancel(self.send_views)
+                PACER.soon(self.send_views)
+            case {"id": int(number), **request}:
+                PACER.soon(partial(self._reply, number, request))
+
+    def _reply(self, number: int, request: Json) -> None:
+        try:
+            payload = self._serve(request)
+        except Exception as error:
+            payload = failure(error).payload()
+        self.comm.send({"type": "reply", "id": number, "payload": payload})
+
+    def _serve(self, request: Json) -> Json:
+        match request:
+            case {"type": "ask", "serial": serial, "query": query}:
+                is_current = serial == self._serial
+                source = self._source if is_current else failure("This view is out of date.")
+                return source.reply(query)
+            case {"type": "track", "on": bool(on)}:
+                self._host.set_tracking(on)
+                self._host.announce()
+                return Source({"kind": "report", "blocks": []}).payload()
+            case {"type": "free", "kind": str(kind)} if kind in RELEASES:
+                freed: Source = self._host.verbs.free(kind)._source()
+                self._host.announce()
+                return freed.payload()
+            case {"type": "open", "content": str(content)}:
+                return self._keep(self._load(content)._source())
+        raise UsageError("That request is unknown to this version of tensorscope.")
+
+    def _load(self, content: str) -> Any:
+        """A file travels by value, since the kernel may not see the server's disk."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "snapshot")
+            try:
+                path.write_bytes(base64.b64decode(content))
+            except ValueError:
+                raise UsageError("The file did not arrive whole.") from None
+            return self._host.verbs.load(path)
+
+    def _keep(self, source: Source) -> Json:
+        self._source = source
+        self._serial += 1
+        return {**source.payload(), "serial": self._serial}
+
+    def send_views(self) -> None:
+        recording = self._host.recording()
+        usage = recording.usage() if recording else None
+        try:
+            snapshot = self._host.verbs.snapshot()
+            source = snapshot._source()
+            releases = [
+                {"kind": kind, "nbytes": sum(predict(snapshot._ledger, [kind])), "cost": each.cost}
+                for kind, each in RELEASES.items()
+            ]
+        except Exception as error:
+            source, releases = failure(error), []
+        self.comm.send(
+            {
+                "type": "views",
+                "overview": self._keep(source),
+                "timeline": usage and Source(timeline_view(usage), usage.notes).payload(),
+                "releases": releases,
+            }
+        )

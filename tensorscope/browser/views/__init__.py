@@ -1,0 +1,1 @@
+"""Plain data for each view. labextension/src/protocol.ts describes and checks every shape."""

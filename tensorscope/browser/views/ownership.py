@@ -1,0 +1,276 @@
+"""The ownership graph: holders, the objects that matter on their way, and buffers.
+
+Buffers are sent in blocks. A block is all the buffers that exactly the same routes lead to, so
+they live and die together. From those the browser works out, without the kernel, what any set of
+holders would free and what any expansion looks like.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.expressions import summarise
+from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.why import release_steps
+from tensorscope.browser.protocol import Json, site_json
+from tensorscope.browser.views.identities import Identities
+from tensorscope.browser.views.routes import Route, routes_to
+from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, PACKAGED, Role
+from tensorscope.model.units import plural
+
+_MOST_HOLDERS = 12
+_MOST_BLOCKS = 200
+_MOST_COUNTED = 256  # members of a group whose objects are looked at one by one
+_OTHER_HOLDERS = "others"
+_TENSORS = (Role.ARRAY, Role.PARAMETER, Role.TABLE)
+_FRAMES = (Role.FRAME, Role.WAITING_FRAME)
+_LOCAL = re.compile(r"^\.f_locals\['(\w+)'\]")
+
+# A node as it is drawn, and how many like buffers it leads to if it stands for a group.
+_Stop = tuple[int, int]
+
+
+def ownership_graph(trails: Trails, buffers: Numbers, target: int) -> Json:
+    """`buffers` may also be one object that holds none. `target` is the node that was asked for."""
+    return _Drawing(trails, buffers, target, Identities()).to_json()
+
+
+def successive_graphs(moments: Iterable[tuple[Trails, Numbers]]) -> Iterator[Json]:
+    """Graphs of one process, in which an object or a buffer keeps its key while it lives."""
+    identities = Identities()
+    for trails, buffers in moments:
+        yield _Drawing(trails, buffers, None, identities).to_json()
+        identities.advance()
+
+
+def _all_own(links: Sequence[Json]) -> bool:
+    return all(link["style"] != "borrowed" for link in links)
+
+
+class _Drawing:
+    def __init__(
+        self, trails: Trails, buffers: Numbers, target: int | None, identities: Identities
+    ) -> None:
+        self._ledger = ledger = trails.ledger
+        self._heap = ledger.heap
+        self._target = target
+        self._identities = identities
+        self._objects: dict[str, Json] = {}
+
+        self._owners = owners = sorted(ledger.holders_of(buffers), key=self._prominence)
+        seeing = Reach(ledger.reverse, buffers, PACKAGED)
+        borrowers = [node for node in ledger.holders if node in seeing and node not in owners]
+        self._holders = [*owners, *borrowers][:_MOST_HOLDERS]
+        self._others = owners[_MOST_HOLDERS:]
+        self._routes = routes_to(trails, buffers, self._holders)
+        if self._others:
+            reached = Reach(ledger.graph, self._others, BORROWED).among(buffers)
+            self._routes.append(Route(self._others[0], reached))
+        everyone = [part for route in self._routes for part in route.with_parts()]
+        self._joins = self._find_joins(everyone)
+        self._leaves = [route for route in everyone if not route.parts]
+        self._bits = {id(route): 1 << index for index, route in enumerate(self._leaves)}
+        self._blocks, self._merged = self._partition(buffers)
+
+    def to_json(self) -> Json:
+        holders = [self._holder(node) for node in self._holders]
+        if self._others:
+            name = f"{len(self._others):,} more"
+            holders.append({"key": _OTHER_HOLDERS, "name": name, "kind": "others", "holds": True})
+        routes = [self._route(route) for route in self._routes]
+        return {
+            "holders": list({holder["key"]: holder for holder in holders}.values()),
+            "objects": list(self._objects.values()),
+            "blocks": [self._block(members) for members in self._blocks.values()],
+            "routes": routes,
+            "merged": self._merged,
+        }
+
+    def _key(self, node: int) -> str:
+        if node in self._others:
+            return _OTHER_HOLDERS
+        if node == self._heap.garbage:
+            return "garbage"  # it shares its name with the cycles that are never collected
+        return self._identities.key(self._ledger, node)
+
+    # Holders
+
+    def _prominence(self, holder: int) -> tuple[bool, int]:
+        graph = self._ledger.graph
+        is_target = self._target in (holder, *map(graph.target, graph.edges(holder)[:1]))
+        return not is_target, -self._ledger.held[holder]
+
+    def _holder(self, node: int) -> Json:
+        holder = self._heap.holders[node]
+        holds = node != self._heap.garbage
+        return {"key": self._key(node), "name": holder.name, "kind": holder.kind, "holds": holds}
+
+    # Objects
+
+    def _stops(self, route: Route) -> list[_Stop]:
+        stops, count = [], 0
+        for hop in route.hops:
+            count = len(route.members) if hop.varies else count
+            stops.append((self._ledger.graph.target(route.edges[hop.edges - 1]), count))
+        return stops
+
+    def _find_joins(self, routes: Sequence[Route]) -> set[_Stop]:
+        """Where routes meet: those objects are shared, which is what the graph is for."""
+        entries: defaultdict[_Stop, set[tuple[_Stop, str]]] = defaultdict(set)
+        for route in routes:
+            steps = pairwise([(route.holder, 0), *self._stops(route)])
+            for (before, stop), hop in zip(steps, route.hops, strict=True):
+                entries[stop].add((before, hop.text))
+        return {stop for stop, ways in entries.items() if len(ways) > 1}
+
+    def _drawn_hops(self, route: Route) -> list[int]:
+        """The indexes of the hops that end in a box. The others become labels on edges."""
+        stops = self._stops(route)
+        frames = [i for i, hop in enumerate(route.hops) if hop.target.role in _FRAMES]
+        tensors = [i for i, hop in enumerate(route.hops) if hop.target.role in _TENSORS]
+        is_variable = self._heap.holders[route.holder].kind == "variable"
+        chosen = {*frames[-1:], *tensors[:1], *tensors[-2:], *([0] if is_variable else [])}
+        for index, (hop, stop) in enumerate(zip(route.hops, stops, strict=True)):
+            is_plumbing = hop.target.role is Role.STORAGE or not hop.target.type
+            if stop[0] == self._target or (stop in self._joins and not is_plumbing):
+                chosen.add(index)
+        return sorted(chosen)
+
+    def _object(self, route: Route, index: int) -> str:
+        node, group = self._stops(route)[index]
+        key = f"{self._key(node)}x{group}" if group else self._key(node)
+        if key not in self._objects:
+            kind = self._heap.kind(node)
+            nodes = self._like_nodes(route, index) if group else {node}
+            detail = kind.detail.removeprefix(f"{kind.type} of ")
+            details = {self._heap.kind(each).detail for each in nodes}
+            refcounts = {self._heap.node_refcounts[each] for each in nodes}
+            self._objects[key] = {
+                "key": key,
+                "node": None if group else node,
+                "type": kind.type or str(kind.role),
+                "detail": detail if len(details) == 1 or not detail else f"{detail}, …",
+                "role": "tensor" if kind.role in _TENSORS else "object",
+                "count": len(nodes) or None,
+                "refcount": (refcounts.pop() or None) if len(refcounts) == 1 else None,
+                "target": node == self._target,
+            }
+        return key
+
+    def _bundle(self, route: Route) -> str:
+        """Holders whose paths have met share the box for the rest of them."""
+        fork, _ = [(route.holder, 0), *self._stops(route)][-1]
+        key = f"{self._key(fork)}+{route.paths}x{len(route.members)}"
+        self._objects[key] = {
+            "key": key,
+            "node": None,
+            "type": plural(route.paths, "path"),
+            "detail": f"to {plural(len(route.members), 'buffer')}",
+            "role": "bundle",
+            "count": None,
+            "refcount": None,
+            "target": False,
+        }
+        return key
+
+    def _like_nodes(self, route: Route, index: int) -> set[int]:
+        """The objects that a box stands for, or none if there are too many to look at."""
+        if route.search is None or len(route.members) > _MOST_COUNTED:
+            return set()
+        from_end = route.hops[index].edges - 1 - len(route.edges)
+        paths = [route.search.path(member) for member in route.members]
+        if any(len(path) != len(route.edges) for path in paths):
+            return set()
+        return {self._ledger.graph.target(path[from_end]) for path in paths}
+
+    # Routes
+
+    def _route(self, route: Route) -> Json:
+        mask = sum(self._bits[id(part)] for part in route.with_parts() if not part.parts)
+        return {
+            "holder": self._key(route.holder),
+            "links": self._links(route),
+            "blocks": [index for index, bits in enumerate(self._blocks) if bits & mask],
+            "parts": [self._route(part) for part in route.parts],
+        }
+
+    def _links(self, route: Route) -> list[Json]:
+        """The last link has no `to`: it ends in the route's blocks."""
+        drawn = self._drawn_hops(route)
+        bounds = [0, *(index + 1 for index in drawn), len(route.hops)]
+        ends = [*(self._object(route, index) for index in drawn), None]
+        links = [
+            {"to": end, "cut": None, **self._span(route, start, stop)}
+            for (start, stop), end in zip(pairwise(bounds), ends, strict=True)
+        ]
+        if route.paths:
+            links[-1]["to"] = self._bundle(route)
+            links.append({"to": None, "cut": None, "label": "", "style": "owning"})
+        if route.holder not in self._owners and _all_own(links):
+            links[-1]["style"] = "borrowed"  # somewhere within the bundle
+        elif self._target is not None and route.holder not in self._others and _all_own(links):
+            code, advice = release_steps(self._ledger, [route.holder])
+            links[0]["cut"] = "; ".join(code or advice) or None
+        return links
+
+    def _span(self, route: Route, start: int, stop: int) -> Json:
+        """The label and style of the one edge that stands for these hops."""
+        hops = route.hops[start:stop]
+        first = route.hops[start - 1].edges if start else 0
+        flags = 0
+        for edge in route.edges[first : hops[-1].edges] if hops else ():
+            flags |= self._ledger.graph.edge_flags(edge)
+        styles = (BORROWED, "borrowed"), (INFERRED, "inferred"), (HIDDEN, "hidden")
+        if start and hops:  # `summarise` takes its first hop for a name
+            hops = [hops[0]._replace(text="", varies=False), *hops]
+        return {
+            "label": _LOCAL.sub(r"local \1", summarise(hops)) if hops else "",
+            "style": next((name for flag, name in styles if flags & flag), "owning"),
+        }
+
+    # Buffers
+
+    def _partition(self, buffers: Numbers) -> tuple[dict[int, list[int]], bool]:
+        """The blocks by their routes' bits, largest first, and whether small ones were merged."""
+        routes_of = dict.fromkeys(buffers, 0)
+        for route in self._leaves:
+            bit = self._bits[id(route)]
+            for member in route.members:
+                routes_of[member] |= bit
+        blocks: defaultdict[int, list[int]] = defaultdict(list)
+        for buffer, bits in routes_of.items():
+            blocks[bits].append(buffer)
+        blocks.pop(0, None)
+        ranked = sorted(blocks, key=lambda bits: -self._ledger.total(numbers(blocks[bits])))
+        kept = {bits: blocks[bits] for bits in ranked[:_MOST_BLOCKS]}
+        # Merged buffers seem held by all that holds any of them, so what is freed is a lower bound.
+        all_bits = 0
+        for bits in ranked[_MOST_BLOCKS:]:
+            all_bits |= bits
+        for bits in ranked[_MOST_BLOCKS:]:
+            kept.setdefault(all_bits, []).extend(blocks[bits])
+        return kept, bool(all_bits)
+
+    def _block(self, members: Sequence[int]) -> Json:
+        ledger, first, nodes = self._ledger, members[0], numbers(members)
+        if ledger.sizes[first]:
+            place, nbytes = ledger.origin_of(first).device, ledger.total(nodes)
+        elif ledger.mapped_sizes[first]:
+            place, nbytes = "file", sum(ledger.mapped_sizes[node] for node in nodes)
+        else:
+            place, nbytes = "objects", self._heap.node_object_bytes[first]
+        sites = {ledger.site_of(node) for node in members} if self._heap.sites else {None}
+        return {
+            "key": f"{self._key(first)}b",
+            "count": len(members),
+            "nbytes": nbytes,
+            "exact": ledger.are_exact(nodes),
+            "place": place,
+            "site": site_json(sites.pop()) if len(sites) == 1 else None,
+        }

@@ -1,0 +1,42 @@
+"""Tracked memory over time and by cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tensorscope.browser.protocol import Json, site_json
+from tensorscope.model.events import CellUsage, PeakLine, Usage
+
+_MOST_CELLS = 100
+
+
+def timeline_view(usage: Usage) -> Json:
+    return {
+        "kind": "timeline",
+        "minBytes": usage.min_bytes,
+        "allocated": usage.allocated_bytes,
+        "kept": usage.kept_bytes,
+        "peak": usage.peak_bytes,
+        "peakCell": usage.peak_cell,
+        "peakLines": _lines(usage.peak_lines),
+        "points": [(round(seconds, 6), nbytes) for seconds, nbytes in usage.timeline],
+        "cells": [_cell(cell) for cell in usage.cells[-_MOST_CELLS:]],
+        "earlierCells": len(usage.cells[:-_MOST_CELLS]),
+    }
+
+
+def _cell(cell: CellUsage) -> Json:
+    return {
+        "cell": cell.cell,
+        "allocated": cell.allocated_bytes,
+        "freed": cell.freed_bytes,
+        "kept": cell.kept_bytes,
+        "peak": cell.peak_bytes,
+        "peakLines": _lines(cell.peak_lines),
+        "start": round(cell.start, 6),
+        "end": round(cell.end, 6),
+    }
+
+
+def _lines(lines: Iterable[PeakLine]) -> list[Json]:
+    return [{"site": site_json(line.site), "nbytes": line.nbytes} for line in lines]

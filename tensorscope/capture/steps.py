@@ -1,0 +1,62 @@
+"""Run source one statement at a time, with a capture after each."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tensorscope.capture.heap import capture
+from tensorscope.errors import UsageError
+from tensorscope.model.graph import HeapGraph
+
+MOST_STATEMENTS = 100
+
+Compiler = Callable[[Any, str], CodeType]
+
+
+class Statement(NamedTuple):
+    first_line: int
+    last_line: int
+    code: CodeType
+
+
+class Script(NamedTuple):
+    statements: list[Statement]
+    names: tuple[str, ...]  # every name that it mentions, in order
+
+
+def prepare(source: str, compiler: Compiler) -> Script:
+    """Compile all of it first, so that a mistake anywhere runs nothing.
+
+    `compiler` is given a tree and a mode. A final expression is shown, as in any other cell.
+    """
+    try:
+        tree = ast.parse(source)
+        statements = [_compile(node, node is tree.body[-1], compiler) for node in tree.body]
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
+        raise UsageError(f"The cell cannot be run in steps: {reason}.") from None
+    if not 0 < len(statements) <= MOST_STATEMENTS:
+        raise UsageError(f"The cell needs from 1 to {MOST_STATEMENTS} statements.")
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    names.sort(key=lambda node: (node.lineno, node.col_offset))
+    return Script(statements, tuple(dict.fromkeys(node.id for node in names)))
+
+
+def _compile(node: ast.stmt, is_last: bool, compiler: Compiler) -> Statement:
+    if is_last and isinstance(node, ast.Expr):
+        code = compiler(ast.Interactive([node]), "single")
+    else:
+        code = compiler(ast.Module([node], []), "exec")
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return Statement(first, node.end_lineno or first, code)
+
+
+def run(script: Script, namespace: dict[str, Any]) -> Iterator[tuple[Statement | None, HeapGraph]]:
+    """The heap before the first statement, and after each. Their exceptions pass through."""
+    yield None, capture(namespace)
+    for statement in script.statements:
+        exec(statement.code, namespace)
+        yield statement, capture(namespace)
