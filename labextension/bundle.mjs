@@ -1,7 +1,9 @@
 // Bundles the views once for each place that shows them, or with --tests bundles the unit tests.
-import { readFile } from "node:fs/promises";
+import { readdir, readFile, writeFile } from "node:fs/promises";
 
 import { build, transform } from "esbuild";
+
+const SCRIPTS = "../tensorscope/browser/static";
 
 // A style sheet is imported as its text, so that each bundle is one file.
 const styleSheets = {
@@ -16,6 +18,18 @@ const styleSheets = {
 
 const shared = { bundle: true, format: "esm", target: "es2022", plugins: [styleSheets] };
 
+/** The notices that must go with the packages from which these files come. */
+async function licenses(files) {
+  const folders = new Set(
+    files.flatMap((file) => file.match(/^.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []),
+  );
+  const notices = [...folders].map(async (folder) => {
+    const name = (await readdir(folder)).find((each) => /^licen[sc]e/i.test(each));
+    return `${folder.split("node_modules/").pop()}\n\n${await readFile(`${folder}/${name}`, "utf8")}`;
+  });
+  return (await Promise.all(notices)).join("\n\n");
+}
+
 if (process.argv.includes("--tests")) {
   await build({
     ...shared,
@@ -25,12 +39,14 @@ if (process.argv.includes("--tests")) {
     outExtension: { ".js": ".mjs" },
   });
 } else {
-  await build({
+  const { metafile } = await build({
     ...shared,
+    metafile: true,
     entryPoints: ["src/widget.ts", "src/loader.ts", "src/page.ts"],
     minify: true,
-    outdir: "../tensorscope/browser/static",
+    outdir: SCRIPTS,
   });
+  await writeFile(`${SCRIPTS}/licenses.txt`, await licenses(Object.keys(metafile.inputs)));
   await build({
     ...shared,
     entryPoints: ["src/lab/index.ts"],

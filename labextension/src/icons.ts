@@ -11,6 +11,7 @@ export const PATHS = {
   plus: "M8 3v10M3 8h10",
   minus: "M3 8h10",
   fit: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",
+  enlarge: "M9.5 2.5h4v4M13.5 2.5L9 7M6.5 13.5h-4v-4M2.5 13.5L7 9",
   previous: "M10 3L5 8l5 5",
   next: "M6 3l5 5-5 5",
   refresh: "M13.5 8a5.5 5.5 0 1 1-1.8-4.1M13 1.5v3H10",

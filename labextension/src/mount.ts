@@ -20,7 +20,8 @@ export interface Host {
   onChoice?(choices: Choices): void;
 }
 
-const NO_KERNEL = "This output is not connected to a kernel. Run its cell to explore further.";
+export const NO_KERNEL =
+  "This output is not connected to a kernel. Run its cell to explore further.";
 
 export class Viewer {
   readonly choices = new Choices();
@@ -32,9 +33,12 @@ export class Viewer {
   ) {
     adoptStyles(base + views + graph);
     element.classList.add("ts-root", "mathjax_ignore", "tex2jax_ignore");
-    // Otherwise typing in the search box would run the notebook's one-key commands.
-    element.addEventListener("focusin", ({ target }) => {
-      element.toggleAttribute("data-lm-suppress-shortcuts", target !== element);
+    // Otherwise a key meant for a control would run one of the notebook's one-key commands.
+    element.addEventListener("keydown", (event) => {
+      const runsCell = event.shiftKey && event.key === "Enter";
+      if (!(event.ctrlKey || event.metaKey || event.altKey || runsCell)) {
+        event.stopPropagation();
+      }
     });
   }
 

@@ -1,6 +1,6 @@
 /** The views in a widget. tensorscope/browser/widgets.py is the other end. */
 import { h } from "./dom";
-import { Viewer } from "./mount";
+import { NO_KERNEL, Viewer } from "./mount";
 import { Requests } from "./requests";
 
 interface State {
@@ -22,10 +22,12 @@ export interface Model {
 }
 
 export function render({ model, el }: { model: Model; el: HTMLElement }): void {
-  const root = el.appendChild(h("div"));
+  const root = el.appendChild(h("div", "ts-widget"));
   const requests = new Requests((message) => model.send(message));
+  let isConnected = true;
   const viewer = new Viewer(root, {
-    ask: (query, serial) => requests.send({ query, serial }),
+    ask: (query, serial) =>
+      isConnected ? requests.send({ query, serial }) : Promise.reject(new Error(NO_KERNEL)),
     onChoice: (choices) => {
       model.set("selected", choices.selected);
       model.set("switched_off", choices.switchedOff);
@@ -47,6 +49,12 @@ export function render({ model, el }: { model: Model; el: HTMLElement }): void {
 
   model.on("msg:custom", (message) => requests.receive(message));
   model.on("change:selected change:switched_off", () => queueMicrotask(takeChoices));
+  // A restart leaves the widget on the page, and this is how it hears.
+  model.on("comm:close comm_live_update", () => {
+    isConnected = false;
+    requests.abandon(NO_KERNEL);
+    root.classList.remove("ts-live");
+  });
   model.on("change:live", markLive);
   model.on("change:_payload", show);
   // The widget may sit in a box that would shrink it to nothing.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.analysis.expressions import hops_of, summarise, write
@@ -21,7 +22,7 @@ from tensorscope.model.graph import BORROWED, HIDDEN
 
 @dataclass(frozen=True, slots=True)
 class Explorer:
-    """`judge` gives the buffer map of a statement, for the process as it is now."""
+    """`judge` gives the buffer map of a write to an expression, in the process as it is now."""
 
     trails: Trails
     suspects: Sequence[Suspect]
@@ -37,7 +38,7 @@ class Explorer:
                     return self._counters(index_in(query, "node", len(ledger.graph)))
                 case "verdict":
                     node = index_in(query, "node", len(ledger.graph))
-                    return self.judge(f"{self._expression(node)} *= 2")
+                    return self.judge(self._expression(node))
         raise UsageError("That question is unknown to this version of tensorscope.")
 
     def _graph(self, holder: int) -> Json:
@@ -55,7 +56,7 @@ class Explorer:
         findings = [each.finding for each in self.suspects if holder in each.holders]
         return graph_view(self.trails, str(named), target, subject, findings)
 
-    def _heaviest_object(self, holder: int) -> Sequence[int]:
+    def _heaviest_object(self, holder: int) -> Numbers:
         ledger = self.trails.ledger
         reached = ledger.reach(holder).nodes()[1:]
         return numbers(sorted(reached, key=ledger.heap.node_object_bytes.__getitem__)[-1:])

@@ -119,7 +119,7 @@ class _Page:
             case {"type": "refresh"}:
                 PACER.cancel(self.send_views)
                 PACER.soon(self.send_views)
-            case {"id": int(number), **request}:
+            case {"id": int(number)} as request:
                 PACER.soon(partial(self._reply, number, request))
 
     def _reply(self, number: int, request: Json) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 from weakref import ref
 
-import ipywidgets
+import ipywidgets  # type: ignore[import-untyped]
 from anywidget import AnyWidget
-from traitlets import Bool, Dict, Instance, List, Unicode, observe
+from traitlets import Bool, Dict, Instance, List, Unicode, observe, validate
 
 from tensorscope.adapters.ipython import active_shell
 from tensorscope.browser import bundle
@@ -53,10 +53,9 @@ class ResultWidget(AnyWidget):
 
     def __init__(self, result: Viewable, *, live: bool = False) -> None:
         self._ask_again: Callable[[], Viewable] | None = result._question()
-        self._is_following = False
         self._has_been_shown = False
         self._serial = 0
-        self._check_can_follow(live)
+        self._check_can_follow(live)  # before there is a comm to leave open
         # A count of 0, where the default is None, asks the browser to keep it.
         super().__init__(_script=_Script.shared(), _payload=self._adopt(result), _view_count=0)
         self.on_msg(self._receive)
@@ -110,14 +109,17 @@ class ResultWidget(AnyWidget):
         if live and active_shell() is None:
             raise UsageError("A live widget needs IPython, whose cells it follows.")
 
+    @validate("live")
+    def _validate_live(self, proposal: Any) -> bool:
+        self._check_can_follow(proposal.value)
+        return bool(proposal.value)
+
     @observe("live")
     def _on_live(self, change: Any) -> None:
-        self._check_can_follow(self.live)
-        if self.live != self._is_following:
-            self._is_following = self.live
-            events = active_shell().events
-            (events.register if self.live else events.unregister)("post_run_cell", self._after_cell)
-        if not self.live:
+        if self.live:
+            active_shell().events.register("post_run_cell", self._after_cell)
+        else:
+            active_shell().events.unregister("post_run_cell", self._after_cell)
             PACER.cancel(self._refresh)
 
     @observe("_view_count")

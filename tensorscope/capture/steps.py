@@ -34,7 +34,8 @@ def prepare(source: str, compiler: Compiler) -> Script:
     """
     try:
         tree = ast.parse(source)
-        statements = [_compile(node, node is tree.body[-1], compiler) for node in tree.body]
+        shown = None if source.rstrip().endswith(";") else tree.body[-1:]
+        statements = [_compile(node, [node] == shown, compiler) for node in tree.body]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
         raise UsageError(f"The cell cannot be run in steps: {reason}.") from None
@@ -45,8 +46,8 @@ def prepare(source: str, compiler: Compiler) -> Script:
     return Script(statements, tuple(dict.fromkeys(node.id for node in names)))
 
 
-def _compile(node: ast.stmt, is_last: bool, compiler: Compiler) -> Statement:
-    if is_last and isinstance(node, ast.Expr):
+def _compile(node: ast.stmt, is_shown: bool, compiler: Compiler) -> Statement:
+    if is_shown and isinstance(node, ast.Expr):
         code = compiler(ast.Interactive([node]), "single")
     else:
         code = compiler(ast.Module([node], []), "exec")

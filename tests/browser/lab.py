@@ -124,7 +124,7 @@ def _write(path, data):
 
 
 class Lab:
-    """One browser page. It records script errors, and requests to anywhere but the server."""
+    """One browser page. It records the kernel's messages, and requests to any other host."""
 
     def __init__(self, browser, server, **options):
         self.server = server
@@ -134,6 +134,7 @@ class Lab:
         self.page = context.new_page()
         self.panel = self.page.locator("#tensorscope-panel")
         self.outside_requests, self.received = [], []
+        self.page.on("dialog", lambda dialog: dialog.accept())  # "Leave this page?"
         self.page.on("request", self._note_request)
         self.page.on("websocket", lambda each: each.on("framereceived", self._note_frame))
 
@@ -166,7 +167,35 @@ class Lab:
     def open(self, name, **notebook):
         self.write_notebook(name, **notebook)
         self.command("docmanager:open", path=name)
+        self.page.wait_for_function(
+            "name => jupyterapp.shell.currentWidget?.context?.path === name", arg=name
+        )
         self.wait_for_kernel()
+
+    def save(self):
+        """Returns the notebook's path."""
+        return self.page.evaluate(
+            """async () => {
+                const { context } = jupyterapp.shell.currentWidget;
+                await context.save();
+                return context.path;
+            }"""
+        )
+
+    def reload(self, name):
+        self.page.reload()
+        self.page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+        self.command("docmanager:open", path=name)
+        self.wait_for_kernel()
+
+    def close_everything(self):
+        self.page.evaluate(
+            """() => {
+                [...jupyterapp.shell.widgets("main")].forEach((widget) => widget.dispose());
+                jupyterapp.shell.collapseRight();
+                return jupyterapp.serviceManager.sessions.shutdownAll();
+            }"""
+        )
 
     def wait_for_kernel(self):
         self.page.wait_for_function(
@@ -203,7 +232,7 @@ class Lab:
 
     def widget(self, source):
         """Run a cell, and return the views in it once they are connected to the kernel."""
-        view = self.run(source).locator(".lm-Widget:not(.ts-root) > .ts-root:visible")
+        view = self.run(source).locator(".ts-widget:visible")
         expect(view.first).to_be_visible()
         return view
 

@@ -12,7 +12,7 @@ const PAN_STEP = 48;
 const SHORTEST = 120;
 const TALLEST = 620;
 // Smaller text cannot be read, so a larger drawing starts with a part of it out of sight.
-const LEGIBLE_SCALE = 0.55;
+const LEGIBLE_SCALE = 0.48;
 const NARROW = 520;
 
 export class Canvas {
@@ -48,8 +48,14 @@ export class Canvas {
       iconButton("plus", "Zoom in", () => this.zoomBy(ZOOM_STEP)),
       iconButton("minus", "Zoom out", () => this.zoomBy(1 / ZOOM_STEP)),
       iconButton("fit", "Fit to view", () => this.fit(0)),
+      iconButton("enlarge", "Enlarge", () => this.toggleEnlarged()),
     );
     this.element = h("div", "ts-canvas", this.window, tools);
+    this.element.addEventListener("toggle", () => {
+      if (!this.element.matches(":popover-open")) {
+        this.element.popover = null;
+      }
+    });
     // An empty element has no height, so watching it hears only of changes in width.
     const ruler = this.element.appendChild(h("div"));
     new ResizeObserver(() => {
@@ -72,7 +78,8 @@ export class Canvas {
       return;
     }
     const scale = Math.max(Math.min(this.width / this.layout.width, 1), LEGIBLE_SCALE);
-    const height = Math.min(Math.max(this.layout.height * scale, SHORTEST), TALLEST);
+    const tallest = this.element.popover ? 0.85 * innerHeight : TALLEST;
+    const height = Math.min(Math.max(this.layout.height * scale, SHORTEST), tallest);
     this.window.style.height = `${Math.ceil(height)}px`;
     this.repaint();
     this.fit(LEGIBLE_SCALE);
@@ -98,10 +105,15 @@ export class Canvas {
     const { width = 1, height = 1 } = this.layout ?? {};
     const room = this.window.clientHeight;
     const scale = Math.max(Math.min(this.width / width, room / height, 1), smallest);
-    const spare = (this.width - width * scale) / 2;
-    const x = this.layout?.downward ? spare : Math.max(spare, 0);
+    const x = Math.max((this.width - width * scale) / 2, 0);
     const y = Math.max((room - height * scale) / 2, 0);
     this.zoomer.transform(select(this.window), zoomIdentity.translate(x, y).scale(scale));
+  }
+
+  /** As a popover it lies over the whole page, and Escape puts it back. */
+  private toggleEnlarged(): void {
+    this.element.popover = "auto";
+    this.element.togglePopover();
   }
 
   private zoomBy(factor: number): void {
@@ -141,7 +153,6 @@ export class Canvas {
     ]).get(event.key);
     if (action && !event.ctrlKey && !event.metaKey) {
       event.preventDefault();
-      event.stopPropagation();
       action();
     }
   }

@@ -29,7 +29,8 @@ export interface Diagram {
   arrows: Arrow[];
 }
 
-const MOST_BUFFER_BOXES = 40;
+// Beyond one for each route.
+const SPARE_ARROWS = 40;
 
 interface Visible extends Route {
   /** By which it is known among the expanded routes. */
@@ -134,19 +135,17 @@ function aliveBlocks(routes: Visible[]): Set<number> {
   return new Set(routes.flatMap((route) => (route.keepsAlive ? route.blocks : [])));
 }
 
-/** The indexes of the blocks in each box. Blocks come largest first, and the last box takes the rest. */
+/** The blocks in each box. They come largest first, and when arrows run out one box takes the rest. */
 function groupBlocks(graph: Ownership, routes: Visible[]): number[][] {
-  const signatures = graph.blocks.map(() => "");
-  routes.forEach((route, number) => {
-    for (const index of route.blocks.filter((each) => each < signatures.length)) {
-      signatures[index] = `${signatures[index] ?? ""} ${number}`;
-    }
-  });
+  const reached = routes.map(({ blocks }) => new Set(blocks));
   const groups = new Map<string, number[]>();
-  signatures.forEach((signature, index) => {
-    const name = groups.has(signature) || groups.size < MOST_BUFFER_BOXES ? signature : "rest";
+  let spareArrows = routes.length + SPARE_ARROWS;
+  for (const index of graph.blocks.keys()) {
+    const leading = reached.flatMap((blocks, route) => (blocks.has(index) ? route : []));
+    const name = groups.has(leading.join()) || spareArrows > 0 ? leading.join() : "rest";
+    spareArrows -= groups.has(name) ? 0 : leading.length;
     groups.set(name, [...(groups.get(name) ?? []), index]);
-  });
+  }
   return [...groups.values()];
 }
 

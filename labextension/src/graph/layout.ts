@@ -50,8 +50,7 @@ export function layOut(diagrams: Diagram[], downward: boolean): Layout {
   // dagre writes each position into the object that it is given. It gets ids of our own, since
   // a key from a saved file could be "__proto__".
   const ids = new Map([...boxes.keys()].map((key, index) => [key, `box ${index}`]));
-  // dagre starts from the bottom, and the first holder belongs at the top.
-  for (const box of downward ? boxes.values() : [...boxes.values()].reverse()) {
+  for (const box of boxes.values()) {
     // Holders are all as wide as each other, and so are buffers.
     const peers = box.type === "object" ? [box] : every.filter(({ type }) => type === box.type);
     const width = Math.max(...peers.map(widthOf));
@@ -60,7 +59,8 @@ export function layOut(diagrams: Diagram[], downward: boolean): Layout {
     graph.setNode(ids.get(box.key) ?? "", rectangle);
   }
   const depths = columnsOf(boxes, [...arrows.values()]);
-  const routed = [...arrows.values()].map((arrow, index) => {
+  // Of two orders with as few crossings dagre takes the later, and the first holder belongs on top.
+  const routed = [...arrows.values()].reverse().map((arrow, index) => {
     const minlen = Math.max((depths.get(arrow.to) ?? 0) - (depths.get(arrow.from) ?? 0), 1);
     const size = labelSize(arrow, boxes.get(arrow.from));
     const edge = { x: 0, y: 0, ...size, minlen, labelpos: "c", points: [] as Point[] };
@@ -104,7 +104,7 @@ function textWidth(text: string): number {
 function widthOf(box: Box): number {
   const { title, detail } = wordsIn(box);
   const site = box.type === "buffer" && box.buffer.site ? place(box.buffer.site) : "";
-  const boldness = box.type === "buffer" ? 1.45 : 1.2;
+  const boldness = box.type === "buffer" ? 1.45 : 1.12;
   const controls = box.type === "holder" || box.expands.length > 0 ? CONTROL_WIDTH : 0;
   return Math.max(boldness * textWidth(title), textWidth(detail), textWidth(site)) + controls + 26;
 }

@@ -134,7 +134,7 @@ class _Drawing:
         stops = self._stops(route)
         frames = [i for i, hop in enumerate(route.hops) if hop.target.role in _FRAMES]
         tensors = [i for i, hop in enumerate(route.hops) if hop.target.role in _TENSORS]
-        is_variable = self._heap.holders[route.holder].kind == "variable"
+        is_variable = self._heap.holders[route.holder].kind == "variable" and bool(stops)
         chosen = {*frames[-1:], *tensors[:1], *tensors[-2:], *([0] if is_variable else [])}
         for index, (hop, stop) in enumerate(zip(route.hops, stops, strict=True)):
             is_plumbing = hop.target.role is Role.STORAGE or not hop.target.type

@@ -66,7 +66,7 @@ def routes_to(trails: Trails, buffers: Numbers, holders: Sequence[int]) -> list[
     shown = _clamp(_PATHS // max(len(found), 1), 2, _MOST_PATHS_OF_A_HOLDER)
     count = sum(min(len(each), shown) for each in found)
     singles = _clamp(_MEMBERS // max(count, 1), 2, _MOST_MEMBERS_OF_A_PATH)
-    # Different holders cut the same buffers into different groups, and all their arrows would cross.
+    # Different holders cut the same buffers into different groups, whose arrows would all cross.
     is_crowded = len(found) > 1 and sum(map(len, found)) > len(found) + _FEW_PATHS
     routes = []
     for each in found:
@@ -96,7 +96,7 @@ def _bundle(trails: Sequence[Trail], parts: list[Route]) -> Route:
     """One route for many paths, which goes as far as they all agree."""
     first = trails[0]
     members = [member for trail in trails for member in trail.members]
-    # A search gives each node one path, so the paths agree until the first fork or item that varies.
+    # The paths agree until the first fork, or the first item that varies.
     agreed = len(first.hops) - 1
     for trail in trails:
         differs = (

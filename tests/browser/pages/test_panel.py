@@ -1,0 +1,136 @@
+"""The side panel, the status bar item and the badges."""
+
+import re
+
+import pytest
+
+FAIL = """\
+import numpy as np, sys
+def fail():
+    scratch = np.ones(2 * 10**6)
+    raise ValueError("mine")
+data = np.ones(10**6)
+fail()"""
+
+
+@pytest.fixture
+def holders(lab):
+    lab.command("tensorscope:show")
+    return lab.panel.locator(".ts-holder .ts-name")
+
+
+def test_it_needs_no_code_and_leaves_no_trace(lab, holders, expect):
+    lab.run(FAIL)
+    expect(holders).to_have_text(["traceback", "data"])
+    expect(lab.page.locator(".ts-status")).to_have_text(re.compile(r"[\d.]+ MB"))
+    lab.panel.get_by_role("button", name="data", exact=True).click()
+    lab.panel.locator("button.ts-tensor").click()
+    expect(lab.panel.locator(".ts-verdict")).to_have_text("safe")
+    traces = "len(In), Out, sys.last_value, 'tensorscope' in globals()"
+    assert lab.printed(traces) == "3 {} mine False"
+
+
+def test_free_shows_the_gain_and_asks_first(lab, holders, expect):
+    lab.run(FAIL)
+    button, dialog = (
+        lab.panel.locator("footer button", has_text="traceback"),
+        lab.page.locator("dialog"),
+    )
+    expect(button).to_contain_text("16 MB")
+    button.click()
+    expect(dialog).to_contain_text("This frees about 16 MB. You give up %debug")
+    dialog.get_by_role("button", name="Cancel").click()
+    assert lab.printed("sys.last_value") == "mine"
+
+    button.click()
+    dialog.get_by_role("button", name="Free").click()
+    expect(holders).to_have_text(["data"])
+    expect(lab.page.locator(".jp-toast-message", has_text="Freed 16 MB")).to_be_visible()
+
+
+def test_tracking_gives_badges_and_sites_that_jump(lab, holders, expect):
+    switch = lab.panel.get_by_role("switch", name="Track allocations")
+    lab.run("import numpy as np")
+    switch.click()
+    expect(switch).to_be_checked()
+    cell = lab.run("pass\nkept = np.ones(10**6)\nnp.ones(2 * 10**6).sum();")
+    expect(cell).to_have_class(re.compile("ts-has-badge"))
+    badge = (
+        "cell => getComputedStyle(cell.querySelector('.jp-InputArea-editor'), '::after').content"
+    )
+    assert cell.evaluate(badge) == '"kept 8 MB · peak 24 MB"'
+
+    lab.run("elsewhere = 1")
+    lab.panel.get_by_role("button", name="Timeline").click()
+    lab.panel.get_by_role("button", name="In[2] line 3").click()
+    expect(cell.locator(".cm-content")).to_be_focused()
+    cursor = "jupyterapp.shell.currentWidget.content.activeCell.editor.getCursorPosition().line"
+    assert lab.page.evaluate(cursor) == 2
+
+    lab.panel.get_by_role("button", name="Holders").click()
+    lab.command("tensorscope:track")
+    expect(switch).not_to_be_checked()
+
+
+def test_restart_switch_and_reload(lab, holders, expect):
+    lab.run("import numpy as np; before = np.ones(10**6)")
+    expect(holders).to_have_text(["before"])
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(lab.panel).to_contain_text("No variable holds a buffer.")
+    lab.run("import numpy as np; after = np.ones(10**6)")
+    expect(holders).to_have_text(["after"])
+    first = lab.save()
+
+    lab.open("second.ipynb")
+    lab.run("import numpy as np; second = np.ones(10**6)")
+    expect(holders).to_have_text(["second"])
+    lab.save()
+    lab.command("docmanager:open", path=first)
+    expect(holders).to_have_text(["after"])
+
+    lab.reload(first)
+    lab.command("tensorscope:show")
+    expect(holders).to_have_text(["after"])
+
+
+def test_it_explains_other_kernels(lab, holders, expect):
+    change = (
+        "name => jupyterapp.shell.currentWidget.sessionContext.changeKernel({name}).then(() => 0)"
+    )
+    lab.page.evaluate(change, "without-tensorscope")
+    expect(lab.panel).to_contain_text("This kernel cannot import tensorscope.")
+    assert lab.printed("hasattr(__import__('sys'), 'last_value')") == "False"
+    lab.page.evaluate(change, "not-python")
+    expect(lab.panel).to_contain_text("Python kernels only")
+    lab.page.evaluate(change, "python3")
+    expect(lab.panel).to_contain_text("No variable holds a buffer.")
+
+
+def test_it_walks_only_on_the_main_thread_and_only_while_visible(lab, holders, expect, tmp_path):
+    lab.run(
+        "import numpy as np, os, threading, time, tensorscope as ts\n"
+        "walks, real = [], ts.snapshot\n"
+        "ts.snapshot = lambda: (walks.append(threading.current_thread().name), real())[1]\n"
+        "first = np.ones(10**6)"
+    )
+    expect(holders).to_have_text(["first"])
+    gate = tmp_path / "gate"
+    waits = (
+        f"del first; later = np.ones(9)\nwhile not os.path.exists({str(gate)!r}): time.sleep(.05)"
+    )
+    lab.run(waits, wait=False)
+    expect(lab.panel.get_by_text("kernel busy")).to_be_visible()
+    lab.panel.get_by_role("button", name="Refresh").click()
+    expect(holders).to_have_text(["first"])
+    gate.touch()
+    expect(holders).to_have_text(["later"])
+
+    lab.command("application:toggle-right-area")
+    expect(lab.panel).to_be_hidden()
+    assert lab.printed("set(walks), walks.clear()") == "{'MainThread'} None"
+    # Any walk that was asked for would now be due at once.
+    lab.run("from tensorscope.browser.pacing import PACER; PACER._rested_at = 0")
+    lab.run("hidden = later")
+    assert lab.printed("walks") == "[]"
+    lab.command("tensorscope:show")
+    expect(holders).to_have_text(["later", "hidden"])
