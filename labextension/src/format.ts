@@ -38,14 +38,16 @@ export function holderName(holder: { name: string; kind: string }): string {
   return ["module", "thread"].includes(holder.kind) ? `${holder.kind} ${holder.name}` : holder.name;
 }
 
-/** The end of a path says most, so it keeps more than the start. */
-export function shorten(text: string, length: number): string {
-  const characters = Array.from(text);
+/** The end of a path says most. So it keeps its first step, and as many of the last as fit. */
+export function shorten(path: string, length: number): string {
+  const characters = Array.from(path);
   if (characters.length <= length) {
-    return text;
+    return path;
   }
-  const start = Math.floor(length / 3);
-  return [...characters.slice(0, start), "…", ...characters.slice(start + 1 - length)].join("");
+  const [first = ""] = path.split(/(?=[.[])/);
+  const start = Array.from(first).slice(0, length / 3);
+  const end = characters.slice(start.length + 1 - length).join("");
+  return `${start.join("")}…${end.slice(Math.max(end.search(/[.[]/), 0))}`;
 }
 
 export function sum<T>(items: Iterable<T>, value: (item: T) => number): number {

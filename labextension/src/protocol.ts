@@ -132,12 +132,15 @@ const Graph = v.object({
 
 const Strip = v.object({
   nbytes: amount,
-  aliases: v.array(
+  lanes: v.array(
     v.object({
       label: text,
-      holder: text,
-      written: flag,
-      overlap: amount,
+      /** Null for the write itself. */
+      holder: v.nullable(text),
+      /** Null if it is too hard to count. */
+      overlap: v.nullable(amount),
+      /** The share of its ranges that it really covers. */
+      density: amount,
       ranges: v.array(v.tuple([amount, amount])),
     }),
   ),
@@ -150,7 +153,9 @@ const BufferMap = v.object({
   reasons: v.array(text),
   fix: v.nullable(text),
   reusable: flag,
+  blockers: v.array(text),
   strips: v.array(Strip),
+  omittedStrips: amount,
 });
 
 const Counters = v.object({

@@ -13,7 +13,7 @@ test("sizes read as the kernel writes them", () => {
 });
 
 test("a long path keeps both ends, and no character is split", () => {
-  assert.equal(shorten("model.encoder.layers.weight", 12), "mode….weight");
+  assert.equal(shorten("model.encoder.layers[3].weight", 18), "model…[3].weight");
   assert.equal(shorten("😀".repeat(9), 3), "😀…😀");
 });
 

@@ -153,9 +153,9 @@ class _Page:
             path = Path(folder, "snapshot")
             try:
                 path.write_bytes(base64.b64decode(content))
-            except ValueError:
-                raise UsageError("The file did not arrive whole.") from None
-            return self._host.verbs.load(path)
+                return self._host.verbs.load(path)
+            except ValueError as error:
+                raise UsageError(str(error).replace(str(path), "This file")) from None
 
     def _keep(self, source: Source) -> Json:
         self._source = source

@@ -88,11 +88,6 @@ function drawArrow(arrow: Arrow, { boxes, arrows, downward }: Layout): Child {
     downward
       ? { x: box.x, y: box.y + sign * (box.height / 2 + gap) }
       : { x: box.x + sign * (box.width / 2 + gap), y: box.y };
-  // An arrow runs straight beneath its label.
-  const { label } = route;
-  const bends = route.bends.flatMap((bend) =>
-    bend.x === label.x && bend.y === label.y ? [side(label, -1), side(label, 1)] : [bend],
-  );
   const curve = line<Point>()
     .x(({ x }) => x)
     .y(({ y }) => y)
@@ -101,7 +96,7 @@ function drawArrow(arrow: Arrow, { boxes, arrows, downward }: Layout): Child {
   return svg(
     "g",
     classes(`ts-arrow ts-${arrow.style}`, { "ts-cut": !!arrow.cut, "ts-gone": !arrow.alive }),
-    svg("path", { d: curve([side(from, 1), ...bends, side(to, -1, HEAD)]) }),
+    svg("path", { d: curve([side(from, 1), ...route.bends, side(to, -1, HEAD)]) }),
     svg("polygon", {
       points: `0,0 ${-HEAD},-3.5 ${-HEAD},3.5`,
       transform: `translate(${tip.x} ${tip.y}) rotate(${downward ? 90 : 0})`,

@@ -43,7 +43,7 @@ export function layOut(diagrams: Diagram[], downward: boolean): Layout {
 
   const graph = new dagre.graphlib.Graph({ multigraph: true });
   const extent = { width: 0, height: 0, marginx: MARGIN, marginy: MARGIN };
-  const spacing = { nodesep: 14, edgesep: 8, ranksep: downward ? 44 : 40 };
+  const spacing = { nodesep: 14, edgesep: 8, ranksep: downward ? 44 : 52 };
   graph.setGraph(Object.assign(extent, spacing, { rankdir: downward ? "TB" : "LR" }));
   const layout: Layout = { width: 0, height: 0, downward, boxes: new Map(), arrows: new Map() };
 
@@ -71,8 +71,15 @@ export function layOut(diagrams: Diagram[], downward: boolean): Layout {
     dagre.layout(graph);
   }
 
+  // An arrow runs straight through a column of labels, so that it crosses none of them.
+  const [axis, length] = downward ? (["y", "height"] as const) : (["x", "width"] as const);
+  const straighten = (bend: Point): Point[] => {
+    const labels = routed.filter(({ edge }) => edge[axis] === bend[axis]);
+    const reach = Math.max(0, ...labels.map(({ edge }) => edge[length])) / 2;
+    return [-reach, reach].map((offset) => ({ ...bend, [axis]: bend[axis] + offset }));
+  };
   for (const { key, edge } of routed) {
-    layout.arrows.set(key, { label: edge, bends: edge.points.slice(1, -1) });
+    layout.arrows.set(key, { label: edge, bends: edge.points.slice(1, -1).flatMap(straighten) });
   }
   return { ...layout, width: extent.width, height: extent.height };
 }

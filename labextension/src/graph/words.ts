@@ -2,7 +2,7 @@
 import { bytes, count, plural, shorten } from "../format";
 import type { Arrow, Box } from "./diagram";
 
-const LONGEST_LABEL = 26;
+const LONGEST_LABEL = 30;
 
 const HOLDERS = new Map([
   ["out", "output history"],
@@ -36,8 +36,9 @@ export function wordsIn(box: Box): { title: string; detail: string } {
 /** An arrow's path, unless that only repeats its holder's name, and how to cut it. */
 export function wordsOn(arrow: Arrow, from: Box | undefined): { path: string; cut: string } {
   const repeatsName = from?.type === "holder" && arrow.label === from.holder.name;
+  const cut = arrow.cut ?? "";
   return {
     path: repeatsName ? "" : shorten(arrow.label, LONGEST_LABEL),
-    cut: shorten(arrow.cut ?? "", LONGEST_LABEL),
+    cut: cut.length > LONGEST_LABEL ? "cut here" : cut,
   };
 }

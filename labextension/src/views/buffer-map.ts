@@ -1,6 +1,6 @@
 /** `%inplace`: the verdict on a write, and which bytes of each buffer every alias covers. */
-import { type Child, h } from "../dom";
-import { bytes, percent } from "../format";
+import { type Child, classes, h } from "../dom";
+import { bytes, count, percent, plural } from "../format";
 import { icon, type IconName } from "../icons";
 import type { BufferMap, Strip } from "../protocol";
 import { prose, section, snippet } from "./parts";
@@ -16,6 +16,7 @@ const VERDICTS = new Map<string, { icon: IconName; tone: string }>([
 
 export function bufferMapView(view: BufferMap): Child {
   const look = VERDICTS.get(view.verdict) ?? { icon: "unknown", tone: "neutral" };
+  const blockers = view.blockers.map((path, i) => [i > 0 && ", ", h("code", {}, path)]);
   const reasons = view.reasons.map((reason) => h("li", {}, prose(reason)));
   return [
     h(
@@ -25,8 +26,10 @@ export function bufferMapView(view: BufferMap): Child {
       h("code", {}, view.statement),
     ),
     reasons.length > 0 && h("ul", "ts-reasons", reasons),
-    view.reusable && h("p", "ts-muted", "Nothing else uses the buffer, so it can be reused."),
-    view.strips.map(strip),
+    view.strips.map((each) => strip(each, view.verdict !== "unknown")),
+    view.omittedStrips > 0 && h("p", "ts-note", `and ${plural(view.omittedStrips, "more buffer")}`),
+    view.reusable && h("p", "ts-note", "The buffer has no other owner, so it could be donated."),
+    blockers.length > 0 && h("p", "ts-note", "The buffer is also held by ", blockers, "."),
     view.fix && section("Instead", snippet(view.fix)),
   ];
 }
@@ -40,31 +43,32 @@ export function intersection(ranges: readonly Range[], others: readonly Range[])
     .filter(([start, end]) => start < end);
 }
 
-function strip({ nbytes, aliases }: Strip): HTMLElement {
-  const written = aliases.flatMap((alias) => (alias.written ? alias.ranges : []));
-  const spans = (ranges: readonly Range[], tone: string): Child =>
+function strip({ nbytes, lanes }: Strip, isProved: boolean): HTMLElement {
+  const written = lanes.flatMap((lane) => (lane.holder === null ? lane.ranges : []));
+  const spans = (ranges: readonly Range[], looks: string): Child =>
     ranges.map(([start, end]) =>
       h("i", {
-        class: `ts-fill-${tone}`,
-        title: `bytes ${start} to ${end}`,
+        class: looks,
+        title: `bytes ${count(start)} to ${count(end)}`,
         style: { left: percent(start, nbytes), width: percent(end - start, nbytes) },
       }),
     );
-  const lanes = aliases.map(({ label, holder, ranges, overlap, written: isWritten }) => {
+  const rows = lanes.map(({ label, holder, ranges, overlap, density }) => {
+    const isWrite = holder === null;
+    const looks = classes(isWrite ? "ts-fill-held" : "ts-fill-other", { "ts-sparse": density < 1 });
+    const common = isWrite ? [] : intersection(ranges, written);
     // Ranges may be coarser than the bytes, so the kernel's count decides whether any are shared.
-    const changes = !isWritten && overlap > 0;
-    const outcome = isWritten ? "written" : changes ? `${bytes(overlap)} changed` : "untouched";
+    const overlaps = !isWrite && !!overlap;
+    const isInDoubt = overlap === null || (!isProved && common.length > 0);
+    const outcome = overlap ? bytes(overlap) : isInDoubt ? "may overlap" : "no overlap";
     return [
-      h("code", { title: `${label}\nheld by ${holder}` }, label),
-      h(
-        "div",
-        "ts-lane",
-        spans(ranges, isWritten ? "held" : "other"),
-        changes && spans(intersection(ranges, written), "overlap"),
-      ),
-      h("span", changes ? "ts-changes" : "ts-muted", outcome),
+      isWrite ? h("b", {}, label) : h("code", { title: `${label}\nheld by ${holder}` }, label),
+      h("div", "ts-lane", spans(ranges, looks), overlaps && spans(common, "ts-fill-overlap")),
+      overlaps
+        ? h("span", "ts-overlap", `${outcome} overlap`)
+        : h("span", "ts-muted", isWrite ? bytes(overlap ?? 0) : outcome),
     ];
   });
   const ruler = h("div", "ts-ruler", h("span", {}, "0"), h("span", {}, bytes(nbytes)));
-  return h("div", "ts-strip", h("span", "ts-muted", "buffer"), ruler, h("span"), lanes);
+  return h("div", "ts-strip", h("span", "ts-muted", "buffer"), ruler, h("span"), rows);
 }

@@ -149,13 +149,13 @@ class _Drawing:
             kind = self._heap.kind(node)
             nodes = self._like_nodes(route, index) if group else {node}
             detail = kind.detail.removeprefix(f"{kind.type} of ")
-            details = {self._heap.kind(each).detail for each in nodes}
-            refcounts = {self._heap.node_refcounts[each] for each in nodes}
+            kinds = set(map(self._heap.node_kinds.__getitem__, nodes))
+            refcounts = set(map(self._heap.node_refcounts.__getitem__, nodes))
             self._objects[key] = {
                 "key": key,
                 "node": None if group else node,
                 "type": kind.type or str(kind.role),
-                "detail": detail if len(details) == 1 or not detail else f"{detail}, …",
+                "detail": detail if len(kinds) == 1 or not detail else f"{detail}, …",
                 "role": "tensor" if kind.role in _TENSORS else "object",
                 "count": len(nodes) or None,
                 "refcount": (refcounts.pop() or None) if len(refcounts) == 1 else None,
@@ -181,6 +181,8 @@ class _Drawing:
 
     def _like_nodes(self, route: Route, index: int) -> set[int]:
         """The objects that a box stands for, or none if there are too many to look at."""
+        if index == len(route.hops) - 1 and not route.paths:
+            return set(route.members)  # which are their own buffers
         if route.search is None or len(route.members) > _MOST_COUNTED:
             return set()
         from_end = route.hops[index].edges - 1 - len(route.edges)

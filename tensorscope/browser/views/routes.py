@@ -21,6 +21,7 @@ _PATHS = 20
 _MEMBERS = 48
 _MOST_PATHS_OF_A_HOLDER = 6
 _MOST_MEMBERS_OF_A_PATH = 10
+_NEGLIGIBLE = 0.001  # of a holder's largest path
 
 
 @dataclass(slots=True)
@@ -70,8 +71,7 @@ def routes_to(trails: Trails, buffers: Numbers, holders: Sequence[int]) -> list[
     is_crowded = len(found) > 1 and sum(map(len, found)) > len(found) + _FEW_PATHS
     routes = []
     for each in found:
-        # A bundle of one path would take as much room as the path.
-        drawn, rest = (each[:shown], each[shown:]) if len(each) > shown + 1 else (each, [])
+        drawn, rest = _split(each, shown)
         parts = [_expandable(trail, singles) for trail in drawn]
         if rest:
             parts.append(_bundle(rest, _further(rest) if len(found) <= _FEW_PATHS else []))
@@ -81,6 +81,12 @@ def routes_to(trails: Trails, buffers: Numbers, holders: Sequence[int]) -> list[
 
 def _clamp(value: int, least: int, most: int) -> int:
     return min(max(value, least), most)
+
+
+def _split(trails: list[Trail], most: int) -> tuple[list[Trail], list[Trail]]:
+    """Those to draw, and those to bundle. A bundle of one would take as much room as its path."""
+    count = sum(trail.nbytes >= trails[0].nbytes * _NEGLIGIBLE for trail in trails[:most])
+    return (trails[:count], trails[count:]) if len(trails) > count + 1 else (trails, [])
 
 
 def _route(trail: Trail) -> Route:

@@ -94,7 +94,7 @@ def test_buffer_map_by_magic_and_by_picking(loaded, expect):
     view = loaded.widget("%inplace x += 1")
     expect(view.locator(".ts-verdict")).to_have_text("shared")
     expect(view.locator(".ts-verdict svg")).to_be_visible()
-    expect(view.locator(".ts-changes")).to_have_text("1.6 MB changed")
+    expect(view.locator(".ts-overlap")).to_have_text("1.6 MB overlap")
     overlap = view.locator(".ts-fill-overlap")
     expect(overlap).to_have_attribute("style", "left: 10%; width: 20%;")
 
