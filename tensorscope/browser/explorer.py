@@ -71,6 +71,8 @@ class Explorer:
     def _expression(self, node: int) -> str:
         """Made from the snapshot alone: no text from the browser has any part in it."""
         ledger, heap = self.trails.ledger, self.trails.ledger.heap
+        if not heap.node_ids[node]:  # as in a snapshot from a file or a worker
+            raise UsageError("This array is not an object of this kernel, so it cannot be checked.")
         names = [each for each in ledger.holders if heap.holders[each].kind in ("variable", "out")]
         if path := self._path(node, names, BORROWED | HIDDEN):
             return write(hops_of(heap, path))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Protocol
 
 from tensorscope.errors import Error, UsageError
@@ -86,7 +86,8 @@ def legible(value: Any) -> Any:
 
 
 def site_json(site: Site | None) -> Json | None:
-    return None if site is None else asdict(site)
+    """A cell's file is only a temporary name, which is not worth saving in a notebook."""
+    return site and asdict(site if site.cell is None else replace(site, file=None))
 
 
 def finding_json(finding: Finding) -> Json:

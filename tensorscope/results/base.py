@@ -67,11 +67,13 @@ class Result(ABC):
         """What the browser draws. The imports wait because those modules import this one."""
         from tensorscope.browser.explorer import Explorer
         from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.buffer_map import buffer_map_view
         from tensorscope.browser.views.counters import counters_view
         from tensorscope.browser.views.graph import graph_view
         from tensorscope.browser.views.overview import overview_view
         from tensorscope.browser.views.report import report_view
         from tensorscope.browser.views.timeline import timeline_view
+        from tensorscope.results.inplace import Inplace
         from tensorscope.results.run import Run
         from tensorscope.results.snapshot import Snapshot
         from tensorscope.results.why import Refs, Why
@@ -94,6 +96,16 @@ class Result(ABC):
                         self.native_counts,
                         self.history,
                     )
+                case Inplace():
+                    view = buffer_map_view(
+                        self.statement,
+                        self.verdict,
+                        self.reasons,
+                        self.fix,
+                        self.reusable,
+                        self.blockers,
+                        self._strips,
+                    )
                 case Run():
                     view = timeline_view(self._recording.usage())
                 case _:
@@ -102,6 +114,7 @@ class Result(ABC):
 
     def _question(self) -> Callable[[], Result] | None:
         """A way to get this result anew, if there is one. It holds no snapshot."""
+        from tensorscope.results.inplace import Inplace
         from tensorscope.results.run import Run
         from tensorscope.results.snapshot import Snapshot
         from tensorscope.results.why import Refs, Why
@@ -113,6 +126,8 @@ class Result(ABC):
                 return partial(_verb("why"), expression)
             case Refs(_expression=str(expression)):
                 return partial(_verb("refs"), expression)
+            case Inplace(statement=statement):
+                return partial(_verb("inplace"), statement)
             case Run():
                 return lambda: self
         return None
@@ -126,8 +141,7 @@ def _verb(name: str) -> Callable[..., Any]:
 
 def _judge(statement: str) -> Json:
     verdict: Result = _verb("inplace")(statement)
-    source = verdict._source()
-    return source.view
+    return verdict._source().view
 
 
 def plain_fields(record: Any) -> dict[str, Any]:

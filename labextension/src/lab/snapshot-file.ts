@@ -2,7 +2,6 @@
 import { SessionContext } from "@jupyterlab/apputils";
 import { ABCWidgetFactory, type DocumentRegistry, DocumentWidget } from "@jupyterlab/docregistry";
 import type { ServiceManager } from "@jupyterlab/services";
-import { UUID } from "@lumino/coreutils";
 import { Widget } from "@lumino/widgets";
 
 import { h } from "../dom";
@@ -24,7 +23,8 @@ class SnapshotView extends Widget {
       kernelManager: services.kernels,
       sessionManager: services.sessions,
       specsManager: services.kernelspecs,
-      path: UUID.uuid4(),
+      // The same path after a reload finds the same kernel, where another would leave it running.
+      path: `${context.path}.viewer`,
       name: context.path,
       type: FILE_TYPE,
       kernelPreference: { language: "python", autoStartDefault: true, shutdownOnDispose: true },
