@@ -30,8 +30,8 @@ const outputs: JupyterFrontEndPlugin<void> = {
   optional: [INotebookTracker],
   activate(app, registry: IRenderMimeRegistry, notebooks: INotebookTracker | null) {
     adoptStyles(styles);
-    renderOutputs(registry, false);
-    notebooks?.widgetAdded.connect((_, { content }) => renderOutputs(content.rendermime, true));
+    renderOutputs(registry, null);
+    notebooks?.widgetAdded.connect((_, each) => renderOutputs(each.content.rendermime, each));
     openSnapshotFiles(app.docRegistry, app.serviceManager);
   },
 };

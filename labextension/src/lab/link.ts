@@ -19,6 +19,8 @@ except Exception:
 ''', {})`;
 const IS_ATTACHED = `"tensorscope.browser.panel" in __import__("sys").modules`;
 
+const ENDING: Kernel.Status[] = ["restarting", "autorestarting", "terminating", "dead"];
+
 const Status = v.object({
   type: v.literal("status"),
   version: v.literal(VERSION),
@@ -75,13 +77,15 @@ export class KernelLink {
     session.kernelChanged.connect(() => this.reset());
     session.statusChanged.connect((_, status) => {
       // A restart closes no comm, so this is the only sign of one.
-      if (["starting", "restarting", "autorestarting", "dead"].includes(status)) {
+      if (status === "starting" || ENDING.includes(status)) {
         this.reset();
-      } else if (status === "idle") {
+      } else {
         this.connectIfWanted();
       }
       this.changed.emit();
     });
+    // Whatever was on its way when the socket dropped is lost.
+    session.connectionStatusChanged.connect((_, status) => status === "connected" && this.reset());
     session.disposed.connect(() => this.disconnect());
     this.reset();
   }
@@ -160,7 +164,7 @@ export class KernelLink {
   private connectIfWanted(isNeeded = false): void {
     const { kernel, generation } = this;
     const isWanted = isNeeded || this.isWatched || this.connectsUnasked();
-    if (isWanted && this.state === "waiting" && kernel?.status === "idle") {
+    if (isWanted && this.state === "waiting" && kernel && !ENDING.includes(kernel.status)) {
       this.become("connecting");
       void this.attach(kernel)
         .catch((): State => "waiting")

@@ -4,6 +4,7 @@
  * JupyterLab prefers a widget to any fallback, even when its kernel is long gone and all that it
  * can show is an error. So this outranks widgets, and gives way to one that really appears.
  */
+import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { Panel, Widget } from "@lumino/widgets";
 
@@ -15,41 +16,54 @@ const ABOVE_WIDGETS = -20;
 const BELOW_WIDGETS = 10;
 
 class Output extends Panel implements IRenderMime.IRenderer {
-  constructor(private readonly registry: IRenderMimeRegistry | null) {
+  private model: IRenderMime.IMimeModel | null = null;
+  private saved: Widget | null = null;
+  private live: Widget | null = null;
+  private triedFactory: IRenderMime.IRendererFactory | undefined;
+
+  constructor(private readonly notebook: NotebookPanel | null) {
     super();
-    this.addClass("ts-output");
+    // After a reload, the factory that knows the kernel's widgets comes later than the outputs.
+    notebook?.sessionContext.statusChanged.connect(() => this.tryWidget(), this);
+    // A widget is empty until its own code has loaded, and stays so if the kernel has lost it.
+    new MutationObserver(() => {
+      if (this.live?.isHidden && this.live.node.querySelector(".ts-view")) {
+        this.saved?.dispose();
+        this.live.show();
+      }
+    }).observe(this.node, { childList: true, subtree: true });
   }
 
   renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     [...this.widgets].forEach((child) => child.dispose());
-    const saved = new Widget();
-    new Viewer(saved.node).show(model.data[MIME_TYPE]);
-    this.addWidget(saved);
+    this.model = model;
+    this.triedFactory = undefined;
+    this.saved = new Widget();
+    new Viewer(this.saved.node).show(model.data[MIME_TYPE]);
+    this.addWidget(this.saved);
+    this.tryWidget();
+    return Promise.resolve();
+  }
 
-    const { registry } = this;
-    if (model.trusted && WIDGET_MIME_TYPE in model.data && registry?.getFactory(WIDGET_MIME_TYPE)) {
-      const live = registry.createRenderer(WIDGET_MIME_TYPE);
+  private tryWidget(): void {
+    const { model } = this;
+    const registry = this.notebook?.content.rendermime;
+    const factory = registry?.getFactory(WIDGET_MIME_TYPE);
+    const isWanted = model?.trusted && WIDGET_MIME_TYPE in model.data && !this.saved?.isDisposed;
+    if (isWanted && registry && factory && factory !== this.triedFactory) {
+      this.triedFactory = factory;
+      this.live?.dispose();
+      const live = (this.live = registry.createRenderer(WIDGET_MIME_TYPE));
       live.hide();
       this.addWidget(live);
-      // The widget is a child of its renderer, but is empty until its own code has loaded.
-      const watcher = new MutationObserver(() => {
-        if (live.node.querySelector(".ts-view")) {
-          watcher.disconnect();
-          saved.dispose();
-          live.show();
-        }
-      });
-      watcher.observe(live.node, { childList: true, subtree: true });
-      // This waits for a kernel, which may never come.
       live.renderModel(model).catch(() => live.dispose());
     }
-    return Promise.resolve();
   }
 }
 
-/** Only a notebook's own registry knows its widgets, so elsewhere widgets are left to go first. */
-export function renderOutputs(registry: IRenderMimeRegistry, isOfNotebook: boolean): void {
-  const createRenderer = () => new Output(isOfNotebook ? registry : null);
-  const rank = isOfNotebook ? ABOVE_WIDGETS : BELOW_WIDGETS;
+/** Only a notebook can be asked for its widgets, so elsewhere they are left to go first. */
+export function renderOutputs(registry: IRenderMimeRegistry, notebook: NotebookPanel | null): void {
+  const createRenderer = () => new Output(notebook);
+  const rank = notebook ? ABOVE_WIDGETS : BELOW_WIDGETS;
   registry.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer }, rank);
 }

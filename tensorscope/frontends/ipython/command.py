@@ -25,9 +25,9 @@ from tensorscope.results.base import Result
 
 _LEADING_OPTION = re.compile(r"\s*(-o|--return|--live|-h|--help)(?:\s+|$)")
 # The magics that only look, and so may look again after each cell.
-_LIVE = ("mem", "why", "refs", "inplace", "track")
+_LIVE = ("%mem", "%why", "%refs", "%inplace", "%track")
 # The magics whose results have a view of their own.
-_VIEWED = (*_LIVE, "steps")
+_VIEWED = (*_LIVE, "%%steps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def _parser(command: Command) -> Parser:
     parser.add_argument(
         "-o", "--return", dest="returns", action="store_true", help="return the result"
     )
-    if command.name in _LIVE:
+    if command.spelling in _LIVE:
         parser.add_argument("--live", action="store_true", help="update the view after each cell")
     parser.add_argument("-h", "--help", action="store_true", help="show this help")
     return parser
@@ -129,7 +129,7 @@ def register(shell: Any, command: Command) -> None:
             live, returns = getattr(options, "live", False), options.returns
             options.returns |= live  # so that `%track on --live` has a result to follow
             result = command.run(shell, options)
-            if isinstance(result, Result) and command.name in _VIEWED:
+            if isinstance(result, Result) and command.spelling in _VIEWED:
                 if returns:
                     return result.widget(live=True) if live else result
                 show(shell, result, live=live)
