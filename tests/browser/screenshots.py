@@ -11,7 +11,13 @@ from pathlib import Path
 from lab import Lab, Server, chromium
 from playwright.sync_api import expect
 
-IN_THE_MANUAL = ("overview-light", "graph-light", "buffer-map-dark", "steps-light", "lab-dark")
+IN_THE_MANUAL = (
+    "overview-light",
+    "graph-of-a-model-light",
+    "buffer-map-dark",
+    "steps-light",
+    "lab-dark",
+)
 
 CELLS = (
     """\

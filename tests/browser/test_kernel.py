@@ -68,7 +68,9 @@ def test_a_build_without_node_says_so_once(kernel):
 
 @pytest.mark.usefixtures("front_end")
 def test_widgets_keep_nothing_alive(kernel):
-    kernel.attempt("%track on\nx = np.ones(10**6); alive = weakref.ref(x)\nraise ValueError('mine')")
+    kernel.attempt(
+        "%track on\nx = np.ones(10**6); alive = weakref.ref(x)\nraise ValueError('mine')"
+    )
     for magic in ("%mem --live", "%why --live x", "%refs --live x", "%%steps\nx;"):
         kernel.run(magic)
     assert kernel.printed("del x; print(alive(), sys.last_value)") == "None mine"

@@ -31,6 +31,7 @@ async function perform(link: KernelLink, request: object): Promise<void> {
     if (view.kind === "error") {
       throw new Error(view.message);
     }
+    link.refresh();
     const [outcome] = view.kind === "report" ? view.blocks : [];
     if (outcome?.type === "paragraph") {
       Notification.success(outcome.spans.map(({ text }) => text).join(""), { autoClose: 6000 });

@@ -44,8 +44,8 @@ def test_free_shows_the_gain_and_asks_first(lab, holders, expect):
 
     button.click()
     dialog.get_by_role("button", name="Free").click()
-    expect(holders).to_have_text(["data"])
     expect(lab.page.locator(".jp-toast-message", has_text="Freed 16 MB")).to_be_visible()
+    expect(holders).to_have_text(["data"])
 
 
 def test_tracking_gives_badges_and_sites_that_jump(lab, holders, expect):
