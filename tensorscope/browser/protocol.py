@@ -87,7 +87,9 @@ def legible(value: Any) -> Any:
 
 def site_json(site: Site | None) -> Json | None:
     """A cell's file is only a temporary name, which is not worth saving in a notebook."""
-    return site and asdict(site if site.cell is None else replace(site, file=None))
+    if site is None:
+        return None
+    return asdict(site if site.cell is None else replace(site, file=None))
 
 
 def finding_json(finding: Finding) -> Json:
