@@ -17,11 +17,11 @@ demo: setup-notebook ## Run an example notebook and print the report on its memo
 lab: setup-lab ## Open JupyterLab on the notebooks
 	$(PYTHON) -m jupyterlab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks
 
-test: setup-test ## Run the tests
-	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+test: setup-test ## Run the tests, except those in a browser
+	$(PYTHON) -m pytest $(PYTEST_FLAGS) --ignore tests/browser/pages
 
 test-core: setup-test-core ## Run the tests that need no optional library
-	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest $(PYTEST_FLAGS) --ignore tests/browser/pages
 
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow
@@ -37,7 +37,7 @@ bench: setup-test setup-bench ## Measure snapshots beside gc.collect() and other
 	$(PYTHON) tests/benchmarks/snapshot.py
 
 clean: ## Remove the environment and everything built
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) build dist labextension/dist labextension/node_modules tensorscope/browser/static
 	find tensorscope/_native \( -name '*.so' -o -name '*.pxd' -o -name '*.h' \) -delete
 
 # setup-EXTRA installs the project, editable, with one of its extras.

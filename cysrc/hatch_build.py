@@ -19,6 +19,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+import Cython
 from Cython.Build import cythonize
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
@@ -83,16 +84,17 @@ class ParallelBuild(build_ext):
 
 def build_native() -> dict[Path, Path]:
     """Build what is stale. Returns each product with its place in the package."""
-    folder = build_folder()
-    stage_sources(folder / "src")
+    # What Cython generates serves every interpreter.
+    folder, stage = build_folder(), Path("build", f"cython-{Cython.__version__}")
+    stage_sources(stage)
     sources = [
         source
         for source in sorted(SOURCES.rglob("*.pyx"))
         if wants_linux_code() or not source.is_relative_to(SOURCES / "linux")
     ]
     extensions = cythonize(  # type: ignore[no-untyped-call]
-        [extension_for(source, folder / "src") for source in sources],
-        include_path=[str(folder / "src")],
+        [extension_for(source, stage) for source in sources],
+        include_path=[str(stage)],
         compiler_directives={"language_level": 3, "auto_pickle": False, "binding": False},
     )
     command = ParallelBuild(Distribution({"ext_modules": extensions}))

@@ -19,6 +19,7 @@ from tensorscope.results.inplace import CellWrites, Inplace
 from tensorscope.results.run import Run
 from tensorscope.results.sanitize import Audit, Guard
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
+from tensorscope.results.steps import Steps
 from tensorscope.results.why import Refs, Why
 from tensorscope.results.workers import Workers
 from tensorscope.tensor import (
@@ -52,6 +53,7 @@ __all__ = [
     "Run",
     "Site",
     "Snapshot",
+    "Steps",
     "Tensor",
     "Variable",
     "Why",

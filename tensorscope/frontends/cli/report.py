@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TextIO
 
+from tensorscope.browser.standalone import page
 from tensorscope.errors import UsageError
 from tensorscope.frontends.options import destination, size
 from tensorscope.model.archive.files import write_atomically
@@ -54,7 +55,7 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
     """Returns the exit status."""
     try:
         if options.html:
-            write_atomically(options.html, _page(result).encode(errors="backslashreplace"))
+            write_atomically(options.html, page(result).encode(errors="backslashreplace"))
     finally:
         report = json.dumps(result.to_dict(), indent=2) if options.json else str(result)
         # A name may be in any alphabet, and the terminal may not be.
@@ -71,8 +72,3 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         file=sys.stderr,
     )
     return FAILED
-
-
-def _page(result: Snapshot | Diff) -> str:
-    head = '<!doctype html><meta charset="utf-8"><title>tensorscope</title>'
-    return f'{head}<body style="font-family:sans-serif">{result._repr_html_()}</body>'

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from IPython.core.error import TryNext
 from IPython.core.magic import no_var_expand
 from IPython.display import display
 
@@ -150,7 +149,9 @@ def register(shell: Any, command: Command) -> None:
 
     def complete(_shell: Any, event: Any) -> list[str]:
         if command.code and not event.symbol.startswith("-"):
-            raise TryNext  # IPython completes Python better
+            # IPython offers no Python names on a magic's line unless it is asked for them.
+            completer, text = shell.Completer, event.symbol
+            return list((completer.attr_matches if "." in text else completer.global_matches)(text))
         return [*command.words, *re.findall(r"--\w[\w-]*", parser.format_help())]
 
     magic.__name__, magic.__doc__ = command.name, parser.format_help()
