@@ -47,7 +47,7 @@ class Scene:
         # Names in the namespace that are not the user's variables.
         self.reserved_names: set[str] = set()
         self.has_magics = False
-        self.caller: int | None = None  # the frame that called us
+        self.caller: tuple[int, CodeType] | None = None  # the frame that called us
         self._owner_routes: dict[object, list[Route | None]] = {}
 
     def note(self, text: str) -> None:

@@ -90,10 +90,8 @@ class _Judgement:
     # The path that the statement names
 
     def _step(self, edge: int) -> str:
-        step, position = (
-            self._heap.steps[self._heap.edge_steps[edge]],
-            self._heap.edge_positions[edge],
-        )
+        heap = self._heap
+        step, position = heap.steps[heap.edge_steps[edge]], heap.edge_positions[edge]
         return step if position == NO_POSITION else f"{step}[{position}]"
 
     def _edges_between(self, start: tuple[int, str], end: tuple[int, str]) -> list[int]:

@@ -74,7 +74,7 @@ def add_threads(scene: Scene, interpreter: Interpreter) -> None:
                 heap.describe(node, Kind("frame", role, scene.describe_code(code)))
                 heap.link(holder, node, "")
                 if scene.caller is None and ident == threading.get_ident():
-                    scene.caller = node
+                    scene.caller = node, code
 
 
 def _may_block(code: CodeType) -> bool:

@@ -85,7 +85,7 @@ class WriteFacts:
     notes: tuple[str, ...]
     # The nodes that the statement names, from its scope to its target, each with its step.
     named: tuple[tuple[int, str], ...] = ()
-    caller: int | None = None  # the frame in which it would run
+    caller: int | None = None  # the frame of the function in which it would run
     own: frozenset[int] = frozenset()  # the target's own arrays
     aliases: Mapping[int, Alias] = field(default_factory=dict)
     # For each buffer: its address and size, and what the write covers of it.

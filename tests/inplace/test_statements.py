@@ -239,6 +239,16 @@ def test_locals_are_resolved_and_are_holders():
     assert not alias.any()
 
 
+def test_the_locals_of_a_class_body_are_holders():
+    class Body:
+        values = np.zeros(3)
+        alone = ts.inplace("values += 1").verdict
+        alias = values
+        shared = ts.inplace("values += 1").verdict
+
+    assert (Body.alone, Body.shared) == ("safe", "shared")
+
+
 @pytest.mark.parametrize(
     ("source", "statement", "reason"),
     [

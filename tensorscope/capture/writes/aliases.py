@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -41,8 +42,10 @@ class _WriteInquest:
 
     def examine(self, scene: Scene, arrays: Arrays) -> None:
         heap, plan = scene.heap, self._plan
-        self._caller = scene.caller
-        self._named = self._named_nodes(scene)
+        frame, code = scene.caller or (None, None)
+        # Only a function has variables of its own. Other code keeps its locals in a real dict.
+        self._caller = frame if code and code.co_flags & inspect.CO_OPTIMIZED else None
+        self._named = self._named_nodes(scene, frame)
         copies = any(reason.verdict == "copies" for reason in plan.reasons)
         regions = [] if copies else plan.regions
         self._written_bytes = sum(each.nbytes or each.element_bytes for _, each, _ in regions)
@@ -65,14 +68,14 @@ class _WriteInquest:
         for node in {*self._aliases, *self._covers, *self._own, *self._causes, *named}:
             heap.keep(node)
 
-    def _named_nodes(self, scene: Scene) -> list[tuple[int, str]]:
+    def _named_nodes(self, scene: Scene, frame: int | None) -> list[tuple[int, str]]:
         """From the holder, frame or globals in which the statement's first name is found."""
         if not self._statement.chain:
             return []
         (value, name), *rest = self._statement.chain
         variable = scene.holders.get(Holder("variable", name))
         if name in self._scope.locals:
-            start, step = scene.caller, f".f_locals[{name!r}]"
+            start, step = frame, f"{'' if self._caller is None else '.f_locals'}[{name!r}]"
         elif self._scope.globals is scene.namespace and variable is not None:
             start, step = variable, name
         else:
