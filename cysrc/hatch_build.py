@@ -16,10 +16,10 @@ import os
 import shutil
 import sys
 import sysconfig
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import Cython
 from Cython.Build import cythonize
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
@@ -85,7 +85,7 @@ class ParallelBuild(build_ext):
 def build_native() -> dict[Path, Path]:
     """Build what is stale. Returns each product with its place in the package."""
     # What Cython generates serves every interpreter.
-    folder, stage = build_folder(), Path("build", f"cython-{Cython.__version__}")
+    folder, stage = build_folder(), Path("build", f"cython-{metadata.version('Cython')}")
     stage_sources(stage)
     sources = [
         source

@@ -341,9 +341,8 @@ class _Judgement:
             for node, (label, holder) in labels.items():
                 cover, alias = facts.covers[node], facts.aliases.get(node)
                 if ranges := _offsets(cover.ranges, start, nbytes):
-                    lanes.append(
-                        Lane(label, holder, (alias and alias.nbytes) or 0, ranges, cover.density)
-                    )
+                    overlap = alias.nbytes if alias else 0
+                    lanes.append(Lane(label, holder, overlap, ranges, cover.density))
             yield Strip(nbytes, tuple(lanes[:_MOST_LANES]))
 
 

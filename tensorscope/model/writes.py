@@ -64,7 +64,7 @@ class Lane:
 
     label: str
     holder: Holder | None  # None for the write itself
-    overlap: int
+    overlap: int | None  # None if it is too hard to count
     ranges: tuple[tuple[int, int], ...]
     density: float
 

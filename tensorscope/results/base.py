@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope.adapters.ipython import active_shell, default_namespace
+from tensorscope.adapters.ipython import active_shell
 from tensorscope.errors import UnsupportedError
 from tensorscope.render.document import Block, muted, paragraph
 from tensorscope.render.html import to_html
@@ -64,84 +62,15 @@ class Result(ABC):
             return {} if source.is_report else {MIME_TYPE: source.payload()}
 
     def _source(self) -> Source:
-        """What the browser draws. The imports wait because those modules import this one."""
-        from tensorscope.browser.explorer import Explorer
+        """What the browser draws. Its modules are imported only when something is drawn."""
         from tensorscope.browser.protocol import Source
-        from tensorscope.browser.views.buffer_map import buffer_map_view
-        from tensorscope.browser.views.counters import counters_view
-        from tensorscope.browser.views.graph import graph_view
-        from tensorscope.browser.views.overview import overview_view
         from tensorscope.browser.views.report import report_view
-        from tensorscope.browser.views.timeline import timeline_view
-        from tensorscope.results.inplace import Inplace
-        from tensorscope.results.run import Run
-        from tensorscope.results.snapshot import Snapshot
-        from tensorscope.results.why import Refs, Why
 
-        with CollectorPause():
-            match self:
-                case Snapshot():
-                    view = overview_view(self._trails, self._suspects, self._rows)
-                    return Source(view, self.notes, Explorer(self._trails, self._suspects, _judge))
-                case Why(_focus=(trails, node, subject)):
-                    view = graph_view(trails, self.target, node, subject, self.findings)
-                    return Source(view, self.notes, Explorer(trails, (), _judge))
-                case Refs():
-                    view = counters_view(
-                        self.target,
-                        self.description,
-                        self.refcount,
-                        self.referrers,
-                        self.unexplained,
-                        self.native_counts,
-                        self.history,
-                    )
-                case Inplace():
-                    view = buffer_map_view(
-                        self.statement,
-                        self.verdict,
-                        self.reasons,
-                        self.fix,
-                        self.reusable,
-                        self.blockers,
-                        self._strips,
-                    )
-                case Run():
-                    view = timeline_view(self._recording.usage())
-                case _:
-                    view = report_view(self._report())
-            return Source(view, self.notes)
+        return Source(report_view(self._report()), self.notes)
 
     def _question(self) -> Callable[[], Result] | None:
         """A way to get this result anew, if there is one. It holds no snapshot."""
-        from tensorscope.results.inplace import Inplace
-        from tensorscope.results.run import Run
-        from tensorscope.results.snapshot import Snapshot
-        from tensorscope.results.why import Refs, Why
-
-        match self:
-            case Snapshot(_rows=rows):
-                return lambda: dataclasses.replace(_verb("snapshot")(), _rows=rows)
-            case Why(_expression=str(expression)):
-                return partial(_verb("why"), expression)
-            case Refs(_expression=str(expression)):
-                return partial(_verb("refs"), expression)
-            case Inplace(statement=statement):
-                return partial(_verb("inplace"), statement)
-            case Run():
-                return lambda: self
         return None
-
-
-def _verb(name: str) -> Callable[..., Any]:
-    """A public verb, for a view that asks as its user would, in the user's namespace."""
-    verb = getattr(sys.modules["tensorscope"], name)
-    return lambda *arguments: verb(*arguments, namespace=default_namespace())
-
-
-def _judge(statement: str) -> Json:
-    verdict: Result = _verb("inplace")(statement)
-    return verdict._source().view
 
 
 def plain_fields(record: Any) -> dict[str, Any]:

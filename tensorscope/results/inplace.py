@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tensorscope.model.findings import Path
 from tensorscope.model.units import format_bytes
@@ -20,7 +22,11 @@ from tensorscope.render.document import (
     strong,
 )
 from tensorscope.render.findings import prose
+from tensorscope.results import again
 from tensorscope.results.base import Result
+
+if TYPE_CHECKING:
+    from tensorscope.browser.protocol import Source
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +46,24 @@ class Inplace(Result):
     blockers: tuple[Path, ...]
     notes: tuple[str, ...]
     _strips: tuple[Strip, ...]
+
+    def _source(self) -> Source:
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.buffer_map import buffer_map_view
+
+        view = buffer_map_view(
+            self.statement,
+            self.verdict,
+            self.reasons,
+            self.fix,
+            self.reusable,
+            self.blockers,
+            self._strips,
+        )
+        return Source(view, self.notes)
+
+    def _question(self) -> Callable[[], Result]:
+        return partial(again.ask, "inplace", self.statement)
 
     def _report(self) -> list[Block]:
         first, *others = self.reasons

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from tensorscope.results.base import Result, plain_fields
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from tensorscope.browser.protocol import Source
 
 _CELLS_SHOWN = 30
 _LINES_PER_CELL = 2
@@ -85,6 +88,15 @@ class Run(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self._recording.usage())
+
+    def _source(self) -> Source:
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.timeline import timeline_view
+
+        return Source(timeline_view(self._recording.usage()), self.notes)
+
+    def _question(self) -> Callable[[], Result]:
+        return lambda: self
 
     def _report(self) -> list[Block]:
         usage = self._recording.usage()

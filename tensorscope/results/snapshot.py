@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.interpreter import CollectorPause
@@ -23,9 +23,13 @@ from tensorscope.model.graph import HeapGraph
 from tensorscope.model.units import format_bytes
 from tensorscope.render.document import Block
 from tensorscope.render.overview import overview_blocks
+from tensorscope.results import again
 from tensorscope.results.base import Result, plain
 from tensorscope.results.growth import Diff, compare
 from tensorscope.results.why import Why, explain
+
+if TYPE_CHECKING:
+    from tensorscope.browser.protocol import Source
 
 _ROWS = 20
 _BUFFERS_IN_DICT = 1000
@@ -208,6 +212,20 @@ class Snapshot(Result):
             "findings": plain(self.findings),
             "notes": list(self.notes),
         }
+
+    def _source(self) -> Source:
+        from tensorscope.browser.explorer import Explorer
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.overview import overview_view
+
+        with CollectorPause():
+            view = overview_view(self._trails, self._suspects, self._rows)
+            explorer = Explorer(self._trails, self._suspects, again.verdict_view)
+            return Source(view, self.notes, explorer)
+
+    def _question(self) -> Callable[[], Result]:
+        rows = self._rows
+        return lambda: replace(again.ask("snapshot"), _rows=rows)
 
     def _report(self) -> list[Block]:
         with CollectorPause():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorscope.analysis import why as analysis
 from tensorscope.analysis.findings import Suspect
@@ -24,7 +25,11 @@ from tensorscope.render.document import (
     strong,
 )
 from tensorscope.render.findings import finding_blocks
+from tensorscope.results import again
 from tensorscope.results.base import Result
+
+if TYPE_CHECKING:
+    from tensorscope.browser.protocol import Source
 
 _SHOWN_PATHS = 4  # for each holder
 _SHOWN_HOLDERS = 20
@@ -57,6 +62,18 @@ class Why(Result):
     _memory: str  # what `held_bytes` counts
     _focus: Focus = field(compare=False)
     _expression: str | None = None  # what was evaluated, if anything
+
+    def _source(self) -> Source:
+        from tensorscope.browser.explorer import Explorer
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.graph import graph_view
+
+        trails, node, subject = self._focus
+        view = graph_view(trails, self.target, node, subject, self.findings)
+        return Source(view, self.notes, Explorer(trails, (), again.verdict_view))
+
+    def _question(self) -> Callable[[], Result] | None:
+        return partial(again.ask, "why", self._expression) if self._expression else None
 
     def _report(self) -> list[Block]:
         blocks: list[Block] = [paragraph(*self._headline())]
@@ -158,6 +175,24 @@ class Refs(Result):
     notes: tuple[str, ...]
     _focus: Focus = field(compare=False)
     _expression: str | None = None
+
+    def _source(self) -> Source:
+        from tensorscope.browser.protocol import Source
+        from tensorscope.browser.views.counters import counters_view
+
+        view = counters_view(
+            self.target,
+            self.description,
+            self.refcount,
+            self.referrers,
+            self.unexplained,
+            self.native_counts,
+            self.history,
+        )
+        return Source(view, self.notes)
+
+    def _question(self) -> Callable[[], Result] | None:
+        return partial(again.ask, "refs", self._expression) if self._expression else None
 
     def _report(self) -> list[Block]:
         count = strong(plural(self.refcount, "reference"))

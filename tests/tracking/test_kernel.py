@@ -42,7 +42,7 @@ class Kernel:
         def collect(message):
             content = message["content"]
             reply.text += content.get("text", "")
-            if "data" in content:
+            if message["msg_type"] in ("display_data", "execute_result"):
                 reply.data.append(content["data"])
                 reply.text += content["data"]["text/plain"] + "\n"
 
