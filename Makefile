@@ -3,7 +3,13 @@
 VENV ?= .venv
 SYSTEM_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
-PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
+JOBS ?= 2
+# Each suite has a process of its own, since every snapshot walks whatever has been imported.
+# The longest come first.
+FIRST_SUITES := inplace libraries sanitize findings
+SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES),$(sort \
+	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
+RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)
 NATIVE_SOURCES := $(shell find cysrc -type f -not -path '*/__pycache__/*')
 
 .PHONY: help demo lab test test-core test-slow lint bench clean
@@ -18,10 +24,13 @@ lab: setup-lab ## Open JupyterLab on the notebooks
 	$(PYTHON) -m jupyterlab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks
 
 test: setup-test ## Run the tests, except those in a browser
-	$(PYTHON) -m pytest $(PYTEST_FLAGS) --ignore tests/browser/pages
+	@$(RUN_SUITES)
 
 test-core: setup-test-core ## Run the tests that need no optional library
-	$(PYTHON) -m pytest $(PYTEST_FLAGS) --ignore tests/browser/pages
+	@$(RUN_SUITES)
+
+suite-%:
+	$(PYTHON) -m pytest -q tests/$* --ignore tests/browser/pages
 
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow

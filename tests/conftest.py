@@ -6,6 +6,12 @@ import pytest
 from kernels import Kernel
 
 
+def pytest_collection_finish():
+    """Keeps collections quick, by leaving out the libraries that the tests have imported."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _forget_last_failure():
     """pytest stores a failed test's frames, and the next test's snapshot would find its arrays."""

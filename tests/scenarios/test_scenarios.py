@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parent.parent / "cases"
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scorer reads /proc")
 
