@@ -48,6 +48,7 @@ from tensorscope._native.heap.walk cimport Walk, is_leaf
 cdef extern from "Python.h":
     int PyGC_Disable()
     int PyGC_Enable()
+    int CO_OPTIMIZED
 
 
 @cython.final
@@ -161,7 +162,9 @@ cdef class Interpreter:
             else:
                 self.hold(value, local_step(frame, index))
         self.hold(info.function, ".<function>")
-        self.hold(info.locals, ".f_locals")
+        mapping = self.hold(info.locals, ".f_locals")
+        if mapping != NONE and not info.code.co_flags & CO_OPTIMIZED:
+            self.heap.unexplained[mapping] -= 1  # the C function that runs a class body has it too
         self.hold(info.object, ".<frame object>")
         return self.source, <object>info.code, info.line
 
