@@ -190,13 +190,13 @@ def test_a_deep_graph_is_read_and_freed_without_recursion():
     source = """if True:
         import torch, tensorscope as ts
         x = torch.ones(2, requires_grad=True)
-        for _ in range(50_000):
+        for _ in range(100_000):
             x = x.sin()
         print(ts.snapshot().variables["x"].freed_bytes)
         del x
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, f"{50_001 * 8}\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, f"{100_001 * 8}\n"), done.stderr
 
 
 def test_an_unknown_layout_falls_back_with_a_note(run, monkeypatch):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.memory import trusted_words
+from tensorscope._native.heap.trashcan import limit_nesting
 from tensorscope.adapters.pointers import WORD, follow, is_pointer
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import base_classes, getter, type_name
@@ -20,9 +21,11 @@ from tensorscope.model.graph import GRAPH_STEP, HIDDEN, LEAF_STEP, NO_POSITION, 
 _RAW = "_raw_saved_"
 _LARGEST_NODE_WORDS = 160
 _MOST_HOOKS = 1000
+_DEEP = 1000
 
 
 class _NodeType(NamedTuple):
+    cls: type
     kind: Kind
     custom: bool
     next_functions: Callable[[Any], Any]
@@ -55,6 +58,8 @@ class Autograd:
                 continue
             self._seen.add(node)
             node_type = self._types.get(id(type(function))) or self._learn(type(function))
+            if len(self._seen) % _DEEP == 0:
+                self._keep_destruction_shallow()
             self._heap.describe(node, node_type.kind)
             for index, (following, _) in enumerate(node_type.next_functions(function)):
                 if following is not None:
@@ -71,6 +76,15 @@ class Autograd:
         self._storages.owners[self._tensor_address(tensor)] -= 1
         self._heap.link(node, self._heap.node(tensor), step, HIDDEN, position)
 
+    def _keep_destruction_shallow(self) -> None:
+        """torch frees bare nodes in a loop, but recurses through those that have wrappers.
+
+        The wrappers that were made to read a deep graph stay, and would overflow the stack.
+        """
+        for node_type in self._types.values():
+            if not node_type.custom:  # a Python class takes care of this itself
+                limit_nesting(node_type.cls)
+
     def _learn(self, cls: type) -> _NodeType:
         custom = self._torch._FunctionBase in base_classes(cls)
         base = self._torch._FunctionBase if custom else cls
@@ -80,7 +94,7 @@ class Autograd:
             if name.startswith(_RAW)
         ]
         kind = Kind(type_name(cls), Role.AUTOGRAD)
-        self._types[id(cls)] = _NodeType(kind, custom, getter(base, "next_functions"), saved)
+        self._types[id(cls)] = _NodeType(cls, kind, custom, getter(base, "next_functions"), saved)
         return self._types[id(cls)]
 
     def _read_saved(self, node: int, function: object, step: str, get: Any) -> None:

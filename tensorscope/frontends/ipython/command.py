@@ -141,7 +141,7 @@ def register(shell: Any, command: Command) -> None:
                 raise
             print(f"{command.spelling}: Interrupted.", file=sys.stderr)
             return None
-        if returns or result is None:
+        if options.returns or result is None:
             return result
         with CollectorPause():
             display(result)  # type: ignore[no-untyped-call]
