@@ -151,11 +151,14 @@ def test_nothing_is_imported():
 
 def test_a_hundred_snapshots_do_not_grow_the_process():
     growth = in_new_process("""
-        import sys, numpy as np, psutil, tensorscope as ts
+        import gc, sys, numpy as np, psutil, tensorscope as ts
         x = [{"a": np.zeros(10)[:2], "b": str(i)} for i in range(5000)]
         def level(snapshots):
             for _ in range(snapshots):
                 str(ts.snapshot())
+            # The interpreter's free lists and its cache of names fill up to a limit of their own.
+            gc.collect()
+            sys._clear_type_cache()
             process = psutil.Process()
             return process.memory_info().rss, sys.getallocatedblocks(), len(process.open_files())
         before, after = level(10), level(100)
@@ -163,7 +166,7 @@ def test_a_hundred_snapshots_do_not_grow_the_process():
     """)
     resident, blocks, files = map(int, growth.split())
     assert resident < 1_000_000
-    assert blocks < 500
+    assert blocks < 100
     assert files == 0
 
 
