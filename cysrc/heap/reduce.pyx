@@ -285,7 +285,7 @@ cdef class Reduction:
     cdef int copy_nodes(self, describe) except -1:
         cdef Column[uint32_t] kinds, refcounts
         cdef Column[uint64_t] object_bytes, ids
-        cdef dict numbers = {}, known = {}
+        cdef dict numbers = {}, known = {}, shared = {}
         cdef PyObject* pointer
         cdef size_t index
         cdef Node node
@@ -301,7 +301,12 @@ cdef class Reduction:
                     kind = describe(<object>pointer)
                     number = known[key] = numbers.setdefault(kind, len(numbers))
             else:
-                number = numbers.setdefault(self.heap.descriptions.get(node), len(numbers))
+                # Adapters share their descriptions, and an identity is cheaper to hash.
+                kind = self.heap.descriptions.get(node)
+                number = shared.get(<size_t><PyObject*>kind)
+                if number is None:
+                    number = numbers.setdefault(kind, len(numbers))
+                    shared[<size_t><PyObject*>kind] = number
             kinds.push(number)
             object_bytes.push(self.object_bytes(node))
         self.node_kinds = export(kinds.contents())

@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 
 import tensorscope as ts
+from tensorscope.capture.libraries import Libraries
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
@@ -170,7 +171,24 @@ def shapes():
     growth((deep_chain, 1_000_000), (shared_leaves, 1_000_000), (tiny_arrays, 1_000_000))
 
 
+def measure_adapters(build, count):
+    """Only the time in which adapters run, over that of the same process without the items."""
+    times, read_all = [], Libraries.read_all
+    Libraries.read_all = lambda *arguments: times.append(seconds(lambda: read_all(*arguments), 1))
+
+    def best(namespace):
+        times.clear()
+        seconds(lambda: ts.snapshot(namespace))
+        return min(times)
+
+    empty = best(build(1))
+    return (best(build(count)) - empty) / count * 1e6
+
+
 def adapters():
+    for build in (tensors, autograd_nodes):
+        cost = in_new_process(measure_adapters, build, 100_000)
+        print(f"{build.__name__:>15}: {cost:5.2f} µs each in the adapters alone")
     growth((tensors, 100_000), (autograd_nodes, 100_000), (frame_columns, 10_000))
 
 

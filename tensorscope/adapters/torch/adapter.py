@@ -47,6 +47,7 @@ class TorchAdapter(Adapter):
             getter(base, name) for name in ("is_leaf", "retains_grad", "grad", "grad_fn")
         )
         self._view_base = getter(base, "_base")
+        self._use_count, self._has_storage = base._use_count, self._torch._C._has_storage
         self._is_nested = getter(base, "is_nested")
         self._kinds: dict[tuple[int, object, object], Kind] = {}
         self._has_graph = False
@@ -90,15 +91,16 @@ class TorchAdapter(Adapter):
 
     def _read_tensor(self, node: int, tensor: Any) -> None:
         heap, storages = self.scene.heap, self._storages
-        use_count = self._base._use_count(tensor)
+        use_count = self._use_count(tensor)
         address = self._address(tensor)
-        storages.add_tensor(node, address, use_count)
+        storages.tensors[address] = node
         # While C++ has other owners, it holds one reference to the Python object for them all.
         if use_count > 1:
             heap.explain(node)
+            storages.owners[address] += use_count - 1
 
         device = "cpu" if self._is_cpu(tensor) else str(self._device(tensor))
-        if self._torch._C._has_storage(tensor):
+        if self._has_storage(tensor):
             has_memory = storages.link_tensor(node, tensor, address, device)
         else:
             has_memory = self._read_parts(node, tensor, device)
@@ -144,7 +146,8 @@ class TorchAdapter(Adapter):
         # The shape of a tensor without memory may be symbolic, or computed by its subclass.
         plain = has_memory and not self._is_nested(tensor)
         key = id(cls), dtype, self._shape(tensor) if plain else None
-        if key not in self._kinds:
+        kind = self._kinds.get(key)
+        if kind is None:
             role = Role.PARAMETER if is_instance(tensor, self._torch.nn.Parameter) else Role.ARRAY
             kind = Kind(type_name(cls), role)
             if plain:
@@ -153,7 +156,7 @@ class TorchAdapter(Adapter):
                 nbytes = max(shape.numel() * dtype.itemsize, 1)
                 kind = kind._replace(detail=detail, nbytes=nbytes, copy=".clone()")
             self._kinds[key] = kind
-        return self._kinds[key]
+        return kind
 
     def _read_storage(self, node: int, storage: Any) -> None:
         base = self._torch._C.StorageBase

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorscope.adapters.torch.layout import storage_layout
 from tensorscope.model.graph import HIDDEN, INFERRED, VIEW, Kind, Role
 
 _STORAGE = Kind("storage", Role.STORAGE)
+_TO_STORAGE = HIDDEN | VIEW
 _UNWRAPPED = Kind("Tensor", Role.ARRAY, "a tensor in C++")
 
 
@@ -27,22 +28,17 @@ class Storages:
         self._spans: dict[int, tuple[str, int, int]] = {}  # by a storage's node
         self._origins: dict[str, int] = {}
         self._storage_of: dict[int, int] = {}  # from a tensor's node to its storage's
-        self._users: Counter[int] = Counter()  # by a storage's address
+        self._users: dict[int, int] = defaultdict(int)  # by a storage's address
         self._use_counts: dict[int, int] = {}
         self._use_count = sys.modules["torch"]._C._storage_Use_Count
         # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
         self.tensors: dict[int, int] = {}
-        self.owners: Counter[int] = Counter()
+        self.owners: dict[int, int] = defaultdict(int)
         if self._layout is None:
             scene.note(
                 "This version of torch hides its storages' sizes, so they were read through "
                 "untyped_storage(), and NumPy arrays behind tensors may be missing."
             )
-
-    def add_tensor(self, node: int, address: int, use_count: int) -> None:
-        self.tensors[address] = node
-        if use_count > 1:
-            self.owners[address] += use_count - 1
 
     def link_tensor(self, node: int, tensor: Any, address: int, device: str) -> bool:
         """Link a node to a tensor's storage. Returns whether that has any memory."""
@@ -69,7 +65,7 @@ class Storages:
         storage = self._storage_at(address, device)
         if storage is None:
             return False
-        self._heap.link(node, storage, "", HIDDEN | VIEW)
+        self._heap.link(node, storage, "", _TO_STORAGE)
         self._storage_of[node] = storage
         self._users[address] += 1
         return True
@@ -83,7 +79,7 @@ class Storages:
         self._use_counts[address] = self._use_count(address)
         data, context = words[layout.data], words[layout.context]
         if context == data:
-            return self._add(address, device, data, words[layout.nbytes], plain=True)
+            return self._add(address, device, data, words[layout.nbytes], True)
 
         exact = words[layout.deleter] != layout.blob_deleter
         node = self._add(address, device, data, words[layout.nbytes], plain=False, claim=False)
