@@ -125,6 +125,11 @@ cdef class Memory:
         return Span(0, 0)
 
 
+def trusted_word(uintptr_t address, size_t index):
+    """One word of a struct that a library has just vouched for."""
+    return (<uintptr_t*>address)[index]
+
+
 def trusted_words(uintptr_t address, size_t count):
     """The words at an address that a library has just vouched for. This makes no system call."""
     cdef size_t index

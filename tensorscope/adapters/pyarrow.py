@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
-from tensorscope._native.heap.memory import trusted_words
+from tensorscope._native.heap.memory import trusted_word
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD, find_route
 from tensorscope.adapters.protocol import Adapter, Reader
@@ -54,7 +54,7 @@ class PyarrowAdapter(Adapter):
         sample = self._lib.allocate_buffer(64)
         widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
         word = find_route(self.scene.memory, id(sample), sample.address, widths)[0]
-        return word, trusted_words(trusted_words(id(sample), word + 1)[word], 1)[0]
+        return word, trusted_word(trusted_word(id(sample), word), 0)
 
     @cached_property
     def _has_foreign_types(self) -> bool:
@@ -147,12 +147,12 @@ class PyarrowAdapter(Adapter):
         while buffer.parent is not None:
             buffer = buffer.parent
         word, pool_vtable = self._layout
-        address = trusted_words(id(buffer), word + 1)[word]
+        address = trusted_word(id(buffer), word)
         if address not in self._buffers:
             scene = self.scene
             buffer_node = scene.heap.virtual(_BUFFER)
             self._buffers[address] = buffer_node, buffer
-            vtable = trusted_words(address, 1)[0]
+            vtable = trusted_word(address, 0)
             device = "cpu" if buffer.is_cpu else f"cuda:{buffer.device.device_id}"
             pooled = vtable == pool_vtable
             owner = None

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensorscope._native.heap.memory import trusted_words
+from tensorscope._native.heap.memory import trusted_word, trusted_words
 from tensorscope._native.heap.trashcan import limit_nesting
 from tensorscope.adapters.pointers import WORD, follow, is_pointer
 from tensorscope.adapters.scene import Scene
@@ -127,14 +127,14 @@ class Autograd:
         if layout is None:
             return
         index = layout.custom_node if node_type.custom else layout.builtin_node
-        address = trusted_words(id(function) + index * WORD, 1)[0]
+        address = trusted_word(id(function), index)
         for vector in layout.hook_vectors:
             begin, end = trusted_words(address + vector * WORD, 2)
             for hook in range(begin, end, WORD)[:_MOST_HOOKS]:
                 hooks = follow(self._scene.memory, hook, (0, layout.hook_dict))
                 self._hold_address(node, hooks, ".<hooks>")
         if node_type.kind.type == "CopySlices":
-            wrapped = trusted_words(address + layout.wrapped_node * WORD, 1)[0]
+            wrapped = trusted_word(address, layout.wrapped_node)
             self._wrappers.append((node, wrapped, device))
 
     def _hold_address(self, node: int, address: int, step: str) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tensorscope._native.heap.memory import Memory, trusted_words
+from tensorscope._native.heap.memory import Memory, trusted_word, trusted_words
 from tensorscope.adapters.pointers import WORD, Route, find_route, follow
 
 _T = TypeVar("_T")
@@ -126,7 +126,7 @@ def version_word(torch: Any) -> int:
 def version_counter(tensor_address: int) -> int | None:
     """The identity of a live tensor's version counter, or 0 if it has none."""
     word = version_word()
-    return None if word is None else trusted_words(tensor_address, word + 1)[word]
+    return None if word is None else trusted_word(tensor_address, word)
 
 
 @Probe

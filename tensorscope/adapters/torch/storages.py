@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tensorscope._native.heap.memory import trusted_words
+from tensorscope._native.heap.memory import trusted_word, trusted_words
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.torch.layout import storage_layout
 from tensorscope.model.graph import HIDDEN, INFERRED, VIEW, Kind, Role
@@ -28,8 +28,8 @@ class Storages:
         self._spans: dict[int, tuple[str, int, int]] = {}  # by a storage's node
         self._origins: dict[str, int] = {}
         self._storage_of: dict[int, int] = {}  # from a tensor's node to its storage's
-        self._users: dict[int, int] = defaultdict(int)  # by a storage's address
-        self._use_counts: dict[int, int] = {}
+        # By a storage's address: how many of its users nothing has accounted for.
+        self._users: dict[int, int] = defaultdict(int)
         self._use_count = sys.modules["torch"]._C._storage_Use_Count
         # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
         self.tensors: dict[int, int] = {}
@@ -44,16 +44,15 @@ class Storages:
         """Link a node to a tensor's storage. Returns whether that has any memory."""
         if self._layout is None:
             return self.link_storage(node, tensor.untyped_storage(), device)
-        index = self._layout.tensor_storage
-        return self._link(node, trusted_words(address, index + 1)[index], device)
+        return self._link(node, trusted_word(address, self._layout.tensor_storage), device)
 
     def link_alias(self, node: int, alias: Any, address: int, device: str) -> None:
         """Link a node to a storage through a temporary tensor, which is not one of its users."""
         storage = sys.modules["torch"]._C._storage_address(alias)
-        counted = storage in self._use_counts
+        is_new = storage not in self._nodes
         self.link_tensor(node, alias, address, device)
-        if not counted and storage in self._use_counts:
-            self._use_counts[storage] -= 1
+        if is_new:  # so its count was read just now
+            self._users[storage] -= 1
 
     def link_storage(self, node: int, storage: Any, device: str) -> bool:
         if self._layout is None and storage._cdata not in self._nodes:
@@ -67,7 +66,7 @@ class Storages:
             return False
         self._heap.link(node, storage, "", _TO_STORAGE)
         self._storage_of[node] = storage
-        self._users[address] += 1
+        self._users[address] -= 1
         return True
 
     def _storage_at(self, address: int, device: str) -> int | None:
@@ -76,7 +75,7 @@ class Storages:
             return self._nodes.get(address)
         words = trusted_words(address, 8)
         # Read now: another thread may free the storage before the counts are compared.
-        self._use_counts[address] = self._use_count(address)
+        self._users[address] += self._use_count(address)
         data, context = words[layout.data], words[layout.context]
         if context == data:
             return self._add(address, device, data, words[layout.nbytes], True)
@@ -123,7 +122,7 @@ class Storages:
             return None
         if is_tensor:
             return self._adopt(address, device)
-        self._users[storage] += 1
+        self._users[storage] -= 1
         return self._storage_at(storage, device)
 
     def link_unexplained_tensor(self, node: int, address: int, step: str, device: str) -> None:
@@ -152,17 +151,9 @@ class Storages:
         for address, count in self.owners.items():
             if count > 0:
                 self._heap.add_unexplained(self.tensors[address], count)
-        for address, count in self._unexplained_users():
-            node = self._nodes[address]
-            assert node is not None
-            self._heap.add_unexplained(node, count)
-
-    def _unexplained_users(self) -> Iterator[tuple[int, int]]:
-        if self._layout is None:
-            return
-        for address, users in self._users.items():
-            if self._use_counts[address] > users:
-                yield address, self._use_counts[address] - users
+        for address, count in self._users.items():
+            if count > 0 and (node := self._nodes.get(address)) is not None:
+                self._heap.add_unexplained(node, count)
 
     def users_between(self, device: str, low: int, high: int) -> Iterator[tuple[int, int, int]]:
         """Each node whose storage lies between two addresses, with that storage's span."""

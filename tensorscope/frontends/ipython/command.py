@@ -59,6 +59,7 @@ def _parser(command: Command) -> Parser:
         add_help=False,
         allow_abbrev=False,
     )
+    vars(parser)["color"] = False  # from 3.14 on, help would have escape codes in it
     if command.code:
         parser.add_argument(command.code, nargs="?", default="")
     command.add_options(parser)
