@@ -157,7 +157,9 @@ def really_write(namespace, statement):
         if before[name][1] not in (None, after[name][1])
         and (name != "x" or after[name][1] == "raises")
     }
-    return "shared" if changed or broken or overlaps_itself(namespace["x"]) else "safe", changed
+    # An empty slice writes nothing, even to an array whose elements coincide.
+    spreads = before["x"][0] != after["x"][0] and overlaps_itself(namespace["x"])
+    return "shared" if changed or broken or spreads else "safe", changed
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

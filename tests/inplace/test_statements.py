@@ -2,6 +2,7 @@
 
 import gc
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -60,7 +61,8 @@ CASES = [
     ("b = a[:1]", "np.negative(a, a)", "shared", ["b"]),
     ("b = a[:1]", "np.add.at(a, [0], 1)", "shared", ["b"]),
     ("b = a[:1]; rng = np.random.default_rng(0)", "rng.shuffle(a)", "shared", ["b"]),
-    ("", "a.resize(99)", "safe", []),
+    ("", "a.resize(99)", "safe" if sys.version_info < (3, 14) else "forbidden", []),
+    ("", "a.resize(99, refcheck=False)", "safe", []),
     ("b = a[:1]", "a.resize(99)", "forbidden", None),
     ("x = a[:2]; del a", "x.resize(99)", "forbidden", None),
     ("x = np.arange(3)", "x /= 2", "forbidden", []),

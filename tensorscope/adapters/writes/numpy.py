@@ -212,6 +212,8 @@ class ArrayTarget(Target):
             return plan.add("forbidden", "the array does not own its memory")
         if write.keywords.get("refcheck", True) is not False:
             plan.needs_sole_reference = True
+            if not write.to_local and not _resizes_stored_arrays():
+                plan.add("forbidden", "this NumPy takes the call's own reference for another owner")
             if weakref.getweakrefcount(self.value):
                 plan.add("forbidden", "NumPy does not resize an array that has a weak reference")
         return plan
@@ -226,6 +228,16 @@ class _Flat(ArrayTarget):
     def plan(self, write: Write) -> Plan:
         operands = [each if each and not each.shape else None for each in write.operands]
         return super().plan(replace(write, index=NO_INDEX, operands=operands))
+
+
+def _resizes_stored_arrays() -> bool:
+    """On Python 3.14, NumPy resizes only an array that is a function's local."""
+    stored = [sys.modules["numpy"].ones(1)]
+    try:
+        stored[0].resize(2)
+    except ValueError:
+        return False
+    return True
 
 
 def _mutates(write: Write) -> bool:

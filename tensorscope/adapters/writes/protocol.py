@@ -36,6 +36,7 @@ class Write:
     arguments: tuple[object, ...] = ()
     keywords: Mapping[str, object] = field(default_factory=dict)
     function: Any = None
+    to_local: bool = False  # whether the target is a variable of the calling function
 
     @property
     def value(self) -> Operand | None:

@@ -34,7 +34,8 @@ def understand(source: str, scope: Scope) -> Statement:
         raise UsageError("Give one statement, such as `x += 1`.")
     try:
         place, write = _Reader(Resolver(scope)).read(body[0])
-        plan = _target_of(place).plan(write)
+        to_local = len(place.chain) == 1 and place.chain[0][1] in scope.locals
+        plan = _target_of(place).plan(replace(write, to_local=to_local))
     except NotAWrite:
         raise UsageError(f"{quoted(source)} is not an in-place write to an array.") from None
     except Undecided as undecided:
