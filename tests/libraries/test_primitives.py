@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 
 import pytest
 from looking import holders_of, only_buffer
@@ -81,3 +82,10 @@ def test_refs_shows_counters_and_history(run):
     assert [(event.refcount, event.site.line) for event in shares] == [(2, 5)]
     assert "<string> line 5" in str(answer)
     assert answer.to_dict()["history"][0]["gil_held"] is True
+
+
+def test_tracking_gives_a_tensor_its_line():
+    with ts.track():
+        namespace, line = {"t": ts.Tensor.zeros(SIZE, "uint8")}, sys._getframe().f_lineno
+        _, buffer = only_buffer(namespace, SIZE)
+    assert (buffer.library, buffer.site.line) == ("tensorscope", line)
