@@ -36,9 +36,9 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
 
     A str is an expression, which is evaluated once, in `namespace` or else in the caller's scope.
     """
-    with CollectorPause(), Forgetful():
-        box = [target]
-        del target
+    box = [target]
+    del target
+    with CollectorPause(), Forgetful(box):
         found = _capture_target(box, namespace)
         trails = Trails(Ledger(found.heap))
         variable = (
@@ -53,9 +53,9 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
 
     A str is an expression, which is evaluated once, in `namespace` or else in the caller's scope.
     """
-    with CollectorPause(), Forgetful():
-        box = [target]
-        del target
+    box = [target]
+    del target
+    with CollectorPause(), Forgetful(box):
         heap, watched, label, expression, _ = _capture_target(box, namespace)
         trails = Trails(Ledger(heap))
         referrers, omitted = referrers_of(trails.ledger, watched.node)

@@ -80,10 +80,15 @@ def _guarded(
 class Forgetful:
     """Lets no exception leave with our frames' locals, as the shell would store those."""
 
+    def __init__(self, box: list[object] | None = None) -> None:
+        self._box = box  # a local of the frame that is still running, and so cannot be cleared
+
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, cls: object, error: BaseException | None, frames: Any) -> None:
+        if self._box:
+            self._box.clear()
         link = error
         while link is not None and link.__traceback__ is not None:
             if not link.__traceback__.tb_frame.f_code.co_filename.startswith(roots.OWN_FOLDER):

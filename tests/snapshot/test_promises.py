@@ -182,7 +182,7 @@ def test_an_interrupt_at_any_moment_leaves_everything_as_it_was():
             try:
                 signal.setitimer(signal.ITIMER_VIRTUAL, delay / 1000)
                 while True:
-                    ts.why(x)
+                    ts.why("x")
             except KeyboardInterrupt as error:
                 kept.append(error)
             assert gc.isenabled()
