@@ -27,20 +27,15 @@ class Script(NamedTuple):
     names: tuple[str, ...]  # every name that it mentions, in order
 
 
-def prepare(source: str, compiler: Compiler) -> Script:
+def prepare(tree: ast.Module, compiler: Compiler, *, shows_value: bool) -> Script:
     """Compile all of it first, so that a mistake anywhere runs nothing.
 
-    `compiler` is given a tree and a mode. A final expression is shown, as in any other cell.
+    `compiler` is given a tree and a mode. With `shows_value`, a final expression is displayed.
     """
-    try:
-        tree = ast.parse(source)
-        shown = None if source.rstrip().endswith(";") else tree.body[-1:]
-        statements = [_compile(node, [node] == shown, compiler) for node in tree.body]
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
-        raise UsageError(f"The cell cannot be run in steps: {reason}.") from None
-    if not 0 < len(statements) <= MOST_STATEMENTS:
+    if not 0 < len(tree.body) <= MOST_STATEMENTS:
         raise UsageError(f"The cell needs from 1 to {MOST_STATEMENTS} statements.")
+    last = tree.body[-1]
+    statements = [_compile(node, shows_value and node is last, compiler) for node in tree.body]
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     names.sort(key=lambda node: (node.lineno, node.col_offset))
     return Script(statements, tuple(dict.fromkeys(node.id for node in names)))

@@ -138,14 +138,14 @@ def test_steps_run_once_and_count_references(kernel):
 
 def test_steps_report_mistakes(kernel):
     kernel.attempt("raise ValueError('mine')")
-    for body in (
-        "ran = 1\n)",
-        "ran = 1\nreturn",
-        "ran = 1\nawait x",
-        "# nothing",
-        "ran = 1\n" * 101,
-    ):
-        assert kernel.printed(f"%%steps\n{body}").startswith("%%steps: The cell ")
+    for body, complaint in {
+        "ran = 1\n)": "Line 3 cannot be run",
+        "ran = 1\nreturn": "Line 3 cannot be run",
+        "\nran = 1\nawait x": "Line 4 cannot be run",
+        "# nothing": "The cell needs",
+        "ran = 1\n" * 101: "The cell needs",
+    }.items():
+        assert kernel.printed(f"%%steps\n{body}").startswith(f"%%steps: {complaint}")
     assert kernel.printed("print('ran' in globals(), sys.last_value)") == "False mine"
 
     output = kernel.attempt("%%steps\na = np.ones(2)\n1 / 0\nran = 1")

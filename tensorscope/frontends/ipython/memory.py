@@ -10,8 +10,9 @@ from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
 from tensorscope.api.remote import DEFAULT_TIMEOUT, snapshot_workers
 from tensorscope.capture.release import RELEASES
-from tensorscope.capture.scope import caller_scope, evaluate, parse
+from tensorscope.capture.scope import caller_scope, evaluate
 from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command
 from tensorscope.frontends.options import add_report_options, add_save_option, positive_integer
 from tensorscope.results.base import Result
@@ -89,13 +90,8 @@ def _free_options(parser: argparse.ArgumentParser) -> None:
 def _leaks(shell: Any, options: argparse.Namespace) -> Result:
     """Run the cell several times, with all its effects, and show what grows on every run."""
     check_repeat(options.repeat)
-    source = shell.transform_cell(options.cell)
-    parse(source, "exec")
-    source = "\n" + source  # the cell's first line is the magic's own
-    try:
-        code = shell.compile(source, shell.compile.cache(source, shell.execution_count - 1), "exec")
-    except SyntaxError as error:
-        raise UsageError(f"The cell cannot be repeated: {error.msg}.") from None
+    body = CellBody(shell, options.cell)
+    code = body.compile(body.tree, "exec")
     total = WARM_UP_RUNS + options.repeat
     print(
         f"Running the cell {total} times: {WARM_UP_RUNS} to warm up, {options.repeat} to measure."

@@ -10,10 +10,10 @@ from typing import Any
 
 from IPython.display import display
 
-from tensorscope.adapters.allocators.ipython import running_cell
 from tensorscope.api.sanitizing import DEFAULT_TIMEOUT, audit_named, guard, require_linux
 from tensorscope.capture.scope import parse
 from tensorscope.errors import UsageError, unknown_name
+from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command
 from tensorscope.results.base import Result
 
@@ -28,7 +28,8 @@ def _guard(shell: Any, options: argparse.Namespace) -> Result:
     inside the cell.
     """
     guarding = guard()
-    statements, last_expression = _compile_body(shell, options.cell)
+    body = CellBody(shell, options.cell, await_hint="Use `with ts.guard():` around `await`.")
+    statements, last_expression = _split_off_value(body)
     with guarding as report:
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
@@ -36,24 +37,19 @@ def _guard(shell: Any, options: argparse.Namespace) -> Result:
         except BaseException:
             display(report)  # type: ignore[no-untyped-call]
             raise
-    if value is not None and not options.cell.rstrip().endswith(";"):
+    if value is not None and body.shows_value:
         display(value)  # type: ignore[no-untyped-call]
     return report
 
 
-def _compile_body(shell: Any, body: str) -> tuple[CodeType, CodeType]:
-    """Under the running cell's number, and with its line numbers, the magic's own line included."""
-    above = 1 + body[: len(body) - len(body.lstrip())].count("\n")
-    source = "\n" * above + shell.transform_cell(body)
-    file = shell.compile.cache(source, running_cell())
-    try:
-        tree = shell.transform_ast(shell.compile.ast_parse(source, file))
-        ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
-        last = tree.body.pop().value if ends_in_value else ast.parse("None", mode="eval").body
-        return shell.compile(tree, file, "exec"), shell.compile(ast.Expression(last), file, "eval")
-    except SyntaxError as error:
-        hint = " Use `with ts.guard():` around `await`." if "await" in error.msg else ""
-        raise UsageError(f"Line {error.lineno} cannot be run: {error.msg}.{hint}") from None
+def _split_off_value(body: CellBody) -> tuple[CodeType, CodeType]:
+    statements = list(body.tree.body)
+    value = ast.parse("None", mode="eval").body
+    if statements and isinstance(last := statements[-1], ast.Expr):
+        value = last.value
+        statements.pop()
+    module = ast.Module(statements, [])
+    return body.compile(module, "exec"), body.compile(ast.Expression(value), "eval")
 
 
 def _audit(shell: Any, options: argparse.Namespace) -> Result:

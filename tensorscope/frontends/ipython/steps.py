@@ -6,8 +6,8 @@ import argparse
 from typing import Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope.adapters.allocators.ipython import running_cell
 from tensorscope.capture.steps import prepare, run
+from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command, show
 from tensorscope.results.steps import Step, Steps, step_of
 
@@ -17,15 +17,12 @@ def _steps(shell: Any, options: argparse.Namespace) -> Steps:
 
     Only the variables that the cell mentions are followed, however small. A loop is one statement.
     """
-    raw = options.cell.lstrip("\n").rstrip()
-    # Blank lines stand for those above, so that tracebacks and sites number lines as the cell does.
-    above = 1 + len(options.cell) - len(options.cell.lstrip("\n"))
-    body = shell.transform_cell(raw)
-    source = "\n" * above + body
-    filename = shell.compile.cache(source, running_cell() or 0)
-    script = prepare(source, lambda tree, mode: shell.compile(tree, filename, mode))
+    body = CellBody(shell, options.cell)
+    script = prepare(body.tree, body.compile, shows_value=body.shows_value)
+    above = body.lines_above
+    written, python = options.cell.rstrip().split("\n")[above - 1 :], body.source.rstrip()
     # A magic that spans lines is one line of Python, and only the Python's numbers are known.
-    shown = raw if raw.count("\n") == body.rstrip().count("\n") else body.rstrip()
+    shown = "\n".join(written) if len(written) == 1 + python.count("\n") else python
 
     steps: list[Step] = []
     notes: dict[str, None] = {}

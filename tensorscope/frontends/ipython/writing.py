@@ -6,9 +6,9 @@ import argparse
 from typing import Any
 
 from tensorscope.api.writing import inplace
-from tensorscope.capture.scope import parse
 from tensorscope.capture.writes.cell import observe_cell
 from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command
 from tensorscope.results.base import Result
 from tensorscope.results.inplace import CellWrites
@@ -29,14 +29,8 @@ def _line(shell: Any, options: argparse.Namespace) -> Result:
 
 def _cell(shell: Any, options: argparse.Namespace) -> Result:
     """Run the cell once, and show each line's allocations and which could be in place."""
-    parse(source := shell.transform_cell(options.cell), "exec")
-    # The magic is the cell's first line, and IPython drops blank ones after it.
-    source = "\n" * (1 + len(options.cell) - len(options.cell.lstrip("\n"))) + source
-    file = shell.compile.cache(source, shell.execution_count - 1)
-    tree = shell.transform_ast(shell.compile.ast_parse(source, file))
-    return CellWrites(
-        *observe_cell(tree, shell.user_ns, lambda part, mode: shell.compile(part, file, mode))
-    )
+    body = CellBody(shell, options.cell)
+    return CellWrites(*observe_cell(body.tree, shell.user_ns, body.compile))
 
 
 COMMANDS = (Command("inplace", _line, code="statement"), Command("inplace", _cell, "cell"))

@@ -1,0 +1,43 @@
+"""Compile the code under a cell magic as part of the cell that the user sees."""
+
+from __future__ import annotations
+
+import ast
+from types import CodeType
+from typing import Any
+
+from tensorscope.adapters.allocators.ipython import running_cell
+from tensorscope.errors import UsageError
+
+
+class CellBody:
+    """Its code has the running cell's number and line numbers, for tracebacks and sites."""
+
+    def __init__(self, shell: Any, cell: str, *, await_hint: str = "") -> None:
+        self._shell, self._await_hint = shell, await_hint
+        # The magic's own line, and the blank ones after it, which IPython drops.
+        self.lines_above = 1 + cell[: len(cell) - len(cell.lstrip())].count("\n")
+        self.source: str = shell.transform_cell(cell)
+        self.shows_value = not cell.rstrip().endswith(";")
+
+        numbered = "\n" * self.lines_above + self.source
+        self._file = shell.compile.cache(numbered, running_cell() or 0)
+        try:
+            tree = shell.compile.ast_parse(numbered, self._file)
+        except SyntaxError as error:
+            raise self._refusal(error) from None
+        except (ValueError, RecursionError, MemoryError):
+            raise UsageError("The cell cannot be parsed.") from None
+        self.tree: ast.Module = shell.transform_ast(tree)
+
+    def compile(self, tree: ast.AST, mode: str) -> CodeType:
+        try:
+            code: CodeType = self._shell.compile(tree, self._file, mode)
+        except SyntaxError as error:
+            raise self._refusal(error) from None
+        return code
+
+    def _refusal(self, error: SyntaxError) -> UsageError:
+        where = f"Line {error.lineno}" if error.lineno else "The cell"
+        hint = self._await_hint if "await" in error.msg else ""
+        return UsageError(f"{where} cannot be run: {error.msg}. {hint}".rstrip())
