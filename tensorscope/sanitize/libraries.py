@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tensorscope._native.linux.guard import symbols
 from tensorscope._native.linux.import_slots import ImportSlot, import_slots, loaded_libraries
+from tensorscope.sanitize.names import function_name, library_name
 
 _OWN_FOLDER = os.path.dirname(symbols.__file__) + os.sep
 _INTERPRETER = re.compile(r"^$|/libpython3[^/]*$")
@@ -49,7 +50,7 @@ class NativeFrame(NamedTuple):
         return _function_at(self.library or "/proc/self/exe", self.offset)
 
     def __str__(self) -> str:
-        file = os.path.basename(self.library or sys.executable)
+        file = library_name(self.library or sys.executable)
         return f"`{self.function}` in {file}" if self.function else f"{file}+{self.offset:#x}"
 
 
@@ -92,15 +93,7 @@ def _function_at(path: str, offset: int) -> str | None:
             name = symbols.function_at(image, offset)
     except (OSError, ValueError):
         return None
-    return name and _without_decoration(name)
-
-
-def _without_decoration(name: str) -> str:
-    """Drop the return type, template arguments, parameters, and optimisers' suffixes."""
-    name = name.replace("(anonymous namespace)::", "")
-    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
-        name = shorter
-    return re.sub(r"( const| \[clone.*|\.\w+)+$", "", name).rpartition(" ")[2]
+    return name and function_name(name)
 
 
 # A search reads every relocation of a library, and a library with a slot is never unloaded.

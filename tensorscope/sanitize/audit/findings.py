@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from tensorscope.model.findings import Finding, Site
 from tensorscope.sanitize.audit.child import Died, Hung
 from tensorscope.sanitize.audit.paths import AllocationFault, Fault, StepFault, Symptom
 from tensorscope.sanitize.libraries import describe_culprit
+from tensorscope.sanitize.names import library_name
 from tensorscope.sanitize.sites import site_at
 
 
@@ -53,6 +52,6 @@ def _allocation_path(fault: AllocationFault) -> tuple[str, str]:
     request = f"request for {fault.allocation.nbytes:,} B"
     if fault.requester is None:
         return "when an allocation fails inside the interpreter", f"fail its {request}"
-    library = os.path.basename(fault.requester.library)
+    library = library_name(fault.requester.library)
     where = "" if fault.is_audited else f" inside another library, {library}"
     return f"when an allocation fails{where}", f"fail the {request} by {fault.requester}"
