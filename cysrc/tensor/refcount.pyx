@@ -101,9 +101,12 @@ cdef class RefCounted:
         forget_settled_increfs(self)
         if self._increfs is None:
             self._increfs = {}
+        # Noted first, so that a failed allocation leaves the count as it was.
+        cdef dict increfs = self._increfs
+        increfs[site] = increfs.pop(site, 0) + 1
         if self._take(TS_MANUAL, "incref", 0) == TS_REFUSED:
+            match_incref(increfs, site)
             self._refuse_incref()
-        self._increfs[site] = self._increfs.pop(site, 0) + 1
 
     def decref(self):
         """Give back a reference from `incref()`, or the creator's. The last runs `finalize()`."""
