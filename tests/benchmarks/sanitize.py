@@ -14,6 +14,7 @@ import statistics
 import time
 
 import numpy as np
+from training import mlp_step
 
 from tensorscope._native.linux.guard import watch
 from tensorscope.api.sanitizing import audit, guard
@@ -69,24 +70,6 @@ def bare_fork():
 
 def in_forks(function, *args):
     return ratio(lambda: timed(lambda: audit(function, args)), lambda: timed(bare_fork, 10), 7)
-
-
-def mlp_step():
-    import torch
-    from torch import nn
-
-    torch.set_num_threads(1)
-    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
-    model = nn.Sequential(*layers)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
-    inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
-
-    def step():
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()
-        optimizer.step()
-
-    return step
 
 
 def show(name, figure):

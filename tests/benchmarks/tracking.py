@@ -22,6 +22,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+from training import mlp_step
 
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, TRACKER, Recording
 
@@ -50,25 +51,6 @@ def torch_add():
     torch.set_num_threads(1)
     x = torch.ones(16)
     return lambda: x + x
-
-
-def mlp_step():
-    import torch
-    from torch import nn
-
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
-    model = nn.Sequential(*layers)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
-    inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
-
-    def step():
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()
-        optimizer.step()
-
-    return step
 
 
 # name: (what makes one step, steps in a run)
