@@ -16,7 +16,7 @@ cdef struct Label:
 cdef struct Request:
     PyObject* child
     Label label
-    uint32_t next  # an earlier request for the same child, from 1
+    uint32_t next  # a later request for the same child, from 1
 
 
 @cython.final
@@ -32,6 +32,7 @@ cdef class Labeller:
     cdef uint32_t number(self, str step) except? 0
     cdef int request(self, PyObject* child) except -1
     cdef int answer_requests(self, PyObject* parent, str fallback) except -1
+    cdef int queue_requests(self) except -1
     cdef bint wants(self, PyObject* child) noexcept
     cdef int offer(self, PyObject* child, str step, Py_ssize_t position=*) except -1
     cdef int offer_attribute(self, PyObject* child, name) except -1

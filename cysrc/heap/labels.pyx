@@ -86,14 +86,19 @@ cdef class Labeller:
         return number
 
     cdef int request(self, PyObject* child) except -1:
-        cdef Request request = Request(child, Label(NONE, NONE), 0)
-        cdef uint32_t* latest
-        if child:
-            latest = self.waiting.slot(child)
-            request.next = latest[0]
-            latest[0] = self.requests.size + 1
-            self.unanswered += 1
-        return self.requests.push(request)
+        return self.requests.push(Request(child, Label(NONE, NONE), 0))
+
+    cdef int queue_requests(self) except -1:
+        """Of several references to one child, the first gets the first name."""
+        cdef uint32_t* first
+        cdef Py_ssize_t index
+        for index in range(<Py_ssize_t>self.requests.size - 1, -1, -1):
+            if self.requests[index].child:
+                first = self.waiting.slot(self.requests[index].child)
+                self.requests[index].next = first[0]
+                first[0] = index + 1
+                self.unanswered += 1
+        return 0
 
     cdef bint wants(self, PyObject* child) noexcept:
         return child and self.waiting.get(child)
@@ -101,9 +106,9 @@ cdef class Labeller:
     cdef int offer(self, PyObject* child, str step, Py_ssize_t position=NONE) except -1:
         if not self.wants(child):
             return 0
-        cdef uint32_t* latest = self.waiting.slot(child)
-        cdef Request* request = &self.requests[latest[0] - 1]
-        latest[0] = request.next
+        cdef uint32_t* first = self.waiting.slot(child)
+        cdef Request* request = &self.requests[first[0] - 1]
+        first[0] = request.next
         request.label = Label(self.number(step), position)
         self.unanswered -= 1
         return 0
@@ -118,6 +123,7 @@ cdef class Labeller:
     cdef int answer_requests(self, PyObject* parent, str fallback) except -1:
         cdef Type* type
         cdef size_t index
+        self.queue_requests()
         if parent and self.unanswered:
             type = Py_TYPE(parent)
             self.read_builtin(parent)

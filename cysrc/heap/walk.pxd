@@ -65,6 +65,7 @@ cdef class Walk:
 
     cdef TypeFacts facts_of(self, Type* type) except *
     cdef int refer(self, PyObject* child) except -1
+    cdef int read_items(self, PyObject* sequence) except -1
     cdef int read(self, Node node, PyObject* pointer) except -1
     cdef int read_generator(self, PyObject* generator) except -1
     cdef int read_array(self, Node node, PyObject* pointer) except -1

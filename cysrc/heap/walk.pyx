@@ -26,6 +26,7 @@ from tensorscope._native.heap.cpython cimport (
     Py_SIZE,
     Py_TPFLAGS_HAVE_GC,
     Py_TYPE,
+    PySequence_Fast_ITEMS,
     PyType_IsSubtype,
     PyUnicode_CHECK_INTERNED,
     derives_from,
@@ -46,7 +47,7 @@ from tensorscope._native.heap.table cimport ARRAY, CLASS, IMMORTAL, SIZE_UNIT, d
 
 cdef extern from "Python.h":
     Type PyBool_Type, PyByteArray_Type, PyBytes_Type, PyCode_Type, PyFloat_Type, PyLong_Type
-    Type PyUnicode_Type
+    Type PyList_Type, PyTuple_Type, PyUnicode_Type
     PyObject* Py_None
 
     ctypedef struct ManagedBuffer "_PyManagedBufferObject":
@@ -165,6 +166,15 @@ cdef class Walk:
         self.heap.references.targets.push(node)
         return self.heap.references.flags.push(self.edge_flags)
 
+    cdef int read_items(self, PyObject* sequence) except -1:
+        """tp_traverse goes backward, and paths would then name the last item of many."""
+        cdef PyObject** items = PySequence_Fast_ITEMS(sequence)
+        cdef Py_ssize_t index
+        for index in range(Py_SIZE(sequence)):
+            if items[index]:
+                self.refer(items[index])
+        return 0
+
     cdef int read(self, Node node, PyObject* pointer) except -1:
         cdef Type* type = Py_TYPE(pointer)
         cdef TypeFacts facts = self.facts_of(type)
@@ -175,6 +185,8 @@ cdef class Walk:
 
         if facts.family == GENERATOR:
             self.read_generator(pointer)
+        elif type == &PyList_Type or type == &PyTuple_Type:
+            self.read_items(pointer)
         elif facts.traversable and (not type.tp_is_gc or type.tp_is_gc(pointer)):
             type.tp_traverse(pointer, refer_to_child, <void*>self)
         elif facts.family == CLASS_OBJECT and (<Type*>pointer).tp_dict:

@@ -127,6 +127,7 @@ const Graph = v.object({
   graph: Ownership,
   fix: v.nullable(text),
   advice: v.array(text),
+  spared: v.optional(amount),
   findings: v.array(Finding),
 });
 

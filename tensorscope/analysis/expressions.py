@@ -12,7 +12,6 @@ from tensorscope.model.graph import HIDDEN, NO_POSITION, SUBJECT, VIEW, HeapGrap
 
 _NAME_KEY = re.compile(r"\['(\w+)'\]")
 _INDEX = re.compile(r"\[\d+\]")
-_LAST_INDEX = re.compile(r"\[\d+\](?=[^[]*$)")
 _LONGEST_SHOWN = 14
 
 
@@ -114,7 +113,7 @@ def _folded(hop: Hop) -> Hop:
         return hop._replace(text=".<field>")
     if not hop.varies:
         return hop
-    text = "[*]" if hop.text.startswith("[") else _LAST_INDEX.sub("[*]", hop.text)
+    text = "[*]" if hop.text.startswith("[") else _INDEX.sub("[*]", hop.text, count=1)
     return hop._replace(text=text)
 
 

@@ -12,7 +12,7 @@ from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.ownership import Ownership
 from tensorscope._native.graph.paths import Reach
 from tensorscope.model.findings import Holder, Site
-from tensorscope.model.graph import BORROWED, PACKAGED, HeapGraph, Origin, Role
+from tensorscope.model.graph import BORROWED, PACKAGED, Amount, HeapGraph, Origin, Role
 
 
 def numbers(values: Iterable[int]) -> Numbers:
@@ -100,13 +100,19 @@ class Ledger:
     def total(self, buffers: Numbers) -> int:
         return weights.total(self.sizes, buffers)
 
-    def bytes_by_origin(self) -> dict[Origin, int]:
-        heap, count = self.heap, len(self.heap.origins)
-        chosen = (bytes(other == index for other in range(count)) for index in range(count))
-        return {
-            origin: weights.total(heap.buffer_sizes, weights.select(heap.buffer_origins, wanted))
-            for origin, wanted in zip(heap.origins, chosen, strict=True)
-        }
+    def amounts_by_place(self) -> dict[str, Amount]:
+        """For "cpu", for each other device that is in use, and for "files" if any is mapped."""
+        heap = self.heap
+        devices = (device.device for device in heap.process.devices)
+        amounts = dict.fromkeys(("cpu", *devices), Amount())
+        for index, origin in enumerate(heap.origins):
+            wanted = bytes(other == index for other in range(len(heap.origins)))
+            chosen = weights.select(heap.buffer_origins, wanted)
+            if nbytes := weights.total(heap.buffer_sizes, chosen):
+                place = "files" if origin.mapped else origin.device
+                before = amounts.get(place, Amount())
+                amounts[place] = Amount(before.nbytes + nbytes, before.exact and origin.exact)
+        return amounts
 
     @cached_property
     def _buffer_numbers(self) -> Numbers:

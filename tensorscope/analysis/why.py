@@ -11,12 +11,13 @@ from tensorscope.analysis.expressions import hops_of, summarise, write
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.model.findings import CYCLE, NATIVE, OUT, Holder, Path
+from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder, Path
 from tensorscope.model.graph import BORROWED, INFERRED, PACKAGED
 
 MOST_PATHS = 50  # for each holder
 MOST_REFERRERS = 1000
-_FREE_KINDS = {"out": "out", "traceback": "traceback"}
+# A fix spares the holders that, together, keep no more than this share of its subject.
+_MOST_SPARED = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +101,36 @@ def _path(trail: Trail, subject: Subject) -> Path:
     )
 
 
+def worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[int], int]:
+    """The holders to cut, those that name `target` first, and the bytes that the others keep.
+
+    A list of losses shares a little with the model, which is no reason to delete the model.
+    """
+    graph, allowance = ledger.graph, ledger.total(nodes) * _MOST_SPARED
+    holders, leading = ledger.holders_of(nodes), ledger.leading_to(nodes)
+
+    def kept_by(*keepers: int) -> int:
+        return ledger.total(Reach(graph, keepers, BORROWED, within=leading).among(nodes))
+
+    def names_target(holder: int) -> bool:
+        return target in (holder, *map(graph.target, graph.edges(holder)[:1]))
+
+    others = [holder for holder in holders if not names_target(holder)]
+    spared: list[int] = []
+    for holder in sorted(others, key=kept_by) if allowance and len(holders) > 1 else ():
+        if kept_by(holder, *spared) > allowance:
+            break
+        spared.append(holder)
+    chosen = [holder for holder in holders if holder not in spared]
+    return sorted(chosen, key=lambda holder: not names_target(holder)), kept_by(*spared)
+
+
 def release_steps(ledger: Ledger, holders: Sequence[int]) -> tuple[list[str], list[str]]:
     """The code that cuts the holders that code can cut, and advice about the others."""
     heap = ledger.heap
     named = ledger.named(holders)
     variables = [holder for holder in named if holder.kind == "variable"]
-    kinds = [_FREE_KINDS[holder.kind] for holder in named if holder.kind in _FREE_KINDS]
+    kinds: list[str] = [holder.kind for holder in named if holder in (OUT, TRACEBACK)]
     kinds += ["cycle"] if heap.garbage in holders and not kinds else []
     code = [fixes.delete(variables)] if variables else []
     code += [fixes.free(heap, *kinds)] if kinds else []

@@ -94,12 +94,9 @@ def summarise_worker(heap: HeapGraph, data: WorkerData) -> WorkerSummary:
 def _balance(
     heap: HeapGraph, *, managed: int, overcounted: int, missed: int, elsewhere: int
 ) -> WorkerMemory:
+    other, free = heap.remainder(managed - overcounted + missed + elsewhere)
     resident = heap.process.resident_bytes
-    rest = max(resident - (managed - overcounted + missed + elsewhere), 0)
-    # The allocator also counts free pages that it has given back, so its figure is only a ceiling.
-    room = max(rest - sum(heap.first_object_bytes), 0)
-    free = min(heap.process.allocator_free_bytes or 0, room)
-    return WorkerMemory(resident, managed, overcounted, missed, elsewhere, free, rest - free)
+    return WorkerMemory(resident, managed, overcounted, missed, elsewhere, free, other)
 
 
 # Dask's own data

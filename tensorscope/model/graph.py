@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
 from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.heap import labels
 from tensorscope.model.findings import Holder, Site
 
 # Edge flags. cysrc/graph/index.pxd says what they mean.
@@ -20,7 +21,7 @@ VIEW = EDGE_FLAGS["VIEW"]
 
 NO_POSITION = NO_NODE
 # In a step, where the expression so far goes. A step without it is appended.
-SUBJECT = "\0"
+SUBJECT = labels.SUBJECT
 # The steps into an autograd graph, and from its end to a leaf whose gradient it accumulates.
 GRAPH_STEP = ".grad_fn"
 LEAF_STEP = ".variable"
@@ -76,6 +77,20 @@ class Origin(NamedTuple):
     library: str
     exact: bool
     mapped: bool  # backed by a file, and so not memory
+
+
+class Amount(NamedTuple):
+    """Bytes of buffers, or a lower bound on them."""
+
+    nbytes: int = 0
+    exact: bool = True
+
+
+class Remainder(NamedTuple):
+    """The resident memory that is in no buffer."""
+
+    other_bytes: int  # Python and libraries
+    allocator_free_bytes: int
 
 
 class Row(NamedTuple):
@@ -151,6 +166,13 @@ class HeapGraph:
     @property
     def permanent_cycles(self) -> int:
         return len(self.holders) - 2
+
+    def remainder(self, buffer_bytes: int) -> Remainder:
+        rest = max(self.process.resident_bytes - buffer_bytes, 0)
+        # The allocator also counts free pages that it has given back, so its figure is a ceiling.
+        room = max(rest - sum(self.first_object_bytes), 0)
+        free = min(self.process.allocator_free_bytes or 0, room)
+        return Remainder(rest - free, free)
 
     def kind(self, node: int) -> Kind:
         return self.kinds[self.node_kinds[node]]

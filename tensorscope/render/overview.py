@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tensorscope.model.findings import Finding
-from tensorscope.model.graph import HeapGraph, Origin, Row
+from tensorscope.model.graph import Amount, HeapGraph, Row
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import Block, Break, Column, Table, muted, paragraph, strong
 from tensorscope.render.findings import finding_blocks, prose
@@ -24,7 +23,7 @@ _COLUMNS = (
 
 def overview_blocks(
     heap: HeapGraph,
-    totals: Mapping[Origin, int],
+    totals: Mapping[str, Amount],
     rows: Sequence[Row],
     omitted: int,
     findings: Sequence[Finding],
@@ -61,37 +60,26 @@ def _lacks_site(row: Row) -> bool:
     return row.site is None and row.held >= 1_000_000
 
 
-def _totals(heap: HeapGraph, totals: Mapping[Origin, int]) -> list[Block]:
-    in_memory: Counter[str] = Counter()
-    bounds = set()
-    for origin, nbytes in totals.items():
-        place = "files" if origin.mapped else origin.device
-        in_memory[place] += nbytes
-        if not origin.exact and nbytes:
-            bounds.add(place)
-
+def _totals(heap: HeapGraph, totals: Mapping[str, Amount]) -> list[Block]:
     def size(place: str) -> str:
-        return format_bytes(in_memory[place], exact=place not in bounds)
+        return format_bytes(totals[place].nbytes, exact=totals[place].exact)
 
     resident = heap.process.resident_bytes
-    rest = resident - in_memory["cpu"]
-    # The allocator also counts free pages that it has given back, so its figure is only a ceiling.
-    objects = sum(heap.first_object_bytes)
-    free = min(heap.process.allocator_free_bytes or 0, rest - objects)
-    if rest < objects:
+    other, free = heap.remainder(totals["cpu"].nbytes)
+    if other < sum(heap.first_object_bytes):
         parts = f", and {size('cpu')} in buffers, some of it untouched or swapped out"
     else:
-        parts = f" = {size('cpu')} in buffers + {format_bytes(rest - free)} Python and libraries"
+        parts = f" = {size('cpu')} in buffers + {format_bytes(other)} Python and libraries"
         parts += f" + {format_bytes(free)} free in the allocator" if free else ""
     blocks: list[Block] = [paragraph(strong(f"{format_bytes(resident)} resident"), parts)]
 
     allocators = {device.device: device for device in heap.process.devices}
-    for device in sorted({*in_memory, *allocators} - {"cpu", "files"}):
+    for device in sorted(totals.keys() - {"cpu", "files"}):
         line = f": {size(device)} in buffers"
         if device in allocators:
             line += f", {format_bytes(allocators[device].allocated_bytes)} allocated"
             line += f" of {format_bytes(allocators[device].reserved_bytes)} reserved"
         blocks.append(paragraph(strong(device), line))
-    if in_memory["files"]:
+    if "files" in totals:
         blocks.append(paragraph(muted(f"{size('files')} mapped from files, not counted below")))
     return blocks

@@ -238,4 +238,4 @@ class Snapshot(Result):
                 for suspect in self._suspects
                 if (suspect.finding.fix, suspect.summary) not in shown
             ]
-            return overview_blocks(self._heap, ledger.bytes_by_origin(), rows, omitted, findings)
+            return overview_blocks(self._heap, ledger.amounts_by_place(), rows, omitted, findings)

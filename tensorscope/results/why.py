@@ -59,6 +59,7 @@ class Why(Result):
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     _advice: tuple[str, ...]
+    _spared_bytes: int  # what is left after the fix and the advice
     _memory: str  # what `held_bytes` counts
     _focus: Focus = field(compare=False)
     _expression: str | None = None  # what was evaluated, if anything
@@ -89,7 +90,8 @@ class Why(Result):
         steps = [*map(code, (self.fix or "").splitlines()), *map(Span, self._advice)]
         if steps:
             joined = [part for step in steps for part in (Span(", then "), step)][1:]
-            blocks.append(paragraph("To free it: ", *joined))
+            rest = f"all but {format_bytes(self._spared_bytes)}" if self._spared_bytes else "it"
+            blocks.append(paragraph(f"To free {rest}: ", *joined))
         return blocks + finding_blocks(self.findings)
 
     def _headline(self) -> list[str | Span]:
@@ -141,7 +143,8 @@ def explain(
     ledger = trails.ledger
     subject = subject or analysis.subject_of(ledger, node)
     holders = sorted(ledger.holders_of(subject.nodes), key=lambda holder: holder != variable)
-    steps, advice = analysis.release_steps(ledger, holders)
+    cuts, spared_bytes = analysis.worth_cutting(ledger, subject.nodes, node)
+    steps, advice = analysis.release_steps(ledger, sorted(cuts, key=lambda cut: cut != variable))
     buffers = set(subject.nodes) if suspects else set()
     memory = "objects" if not subject.is_buffers else "buffers" if subject.nbytes else "file"
     return Why(
@@ -156,6 +159,7 @@ def explain(
         findings=tuple(each.finding for each in suspects if not buffers.isdisjoint(each.buffers)),
         notes=ledger.heap.notes,
         _advice=tuple(advice),
+        _spared_bytes=spared_bytes,
         _memory=memory,
         _focus=Focus(trails, node, subject.nodes),
     )

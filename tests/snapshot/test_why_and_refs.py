@@ -117,3 +117,29 @@ def test_a_bad_expression_gets_one_line(verb, expression, message):
         verb(expression, namespace={"x": []})
     assert str(caught.value) == message
     assert caught.value.__context__ is None or caught.value.__suppress_context__
+
+
+def test_a_fix_spares_a_holder_that_shares_only_a_little(run):
+    namespace = run("""
+        import numpy as np
+        weights = np.zeros(1000)
+        results = [weights, np.zeros(500_000)]
+        alias = results[1]
+    """)
+    answer = ts.why("results", namespace=namespace)
+    assert {holder.name for holder in answer.holders} == {"results", "alias", "weights"}
+    assert str(answer).endswith("To free all but 8 kB: del results, alias")
+    probe = weakref.ref(namespace["alias"])
+    run(answer.fix)
+    assert probe() is None
+
+
+def test_of_like_references_the_first_is_named_first(run):
+    namespace = run("import numpy as np\nx = np.zeros(500); shelf = [x, x, x]; d = dict(a=x, b=x)")
+    assert [str(path) for path in ts.why("x", namespace=namespace).paths] == [
+        "x",
+        "shelf[0]",
+        "d['a']",
+    ]
+    referrers = [str(path) for path in ts.refs("x", namespace=namespace).referrers]
+    assert [path for path in referrers if "shelf" in path] == ["shelf[0]", "shelf[1]", "shelf[2]"]

@@ -95,7 +95,11 @@ export function graphView(view: Graph, context: Context): Child {
     footer,
     facts,
     (view.fix !== null || advice.length > 0) &&
-      section("To free it", view.fix && snippet(view.fix), advice),
+      section(
+        view.spared ? `To free all but ${bytes(view.spared)}` : "To free it",
+        view.fix && snippet(view.fix),
+        advice,
+      ),
     view.findings.length > 0 &&
       section("Findings", h("div", "ts-findings", findingCards(view.findings))),
   ];

@@ -106,5 +106,5 @@ def native_references(inquiry: Inquiry) -> Iterator[Suspect]:
             f"{' and more' if len(trails) > 1 else ''}, {format_bytes(ledger.total(buffers))}, "
             "and no visible object accounts for that.",
             summary=f"unexplained references to {trails[0].description}",
-            advice="look for a leak in the extensions that were given it",
+            advice="look for a leak in the code that was given it",
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import release_steps
+from tensorscope.analysis.why import release_steps, worth_cutting
 from tensorscope.browser.protocol import Json, finding_json
 from tensorscope.browser.views.ownership import ownership_graph
 from tensorscope.model.findings import Finding
@@ -18,7 +18,8 @@ def graph_view(
     trails: Trails, name: str, target: int, subject: Sequence[int], findings: Sequence[Finding]
 ) -> Json:
     holders = trails.ledger.holders_of(subject)
-    code, advice = release_steps(trails.ledger, holders)
+    cuts, spared_bytes = worth_cutting(trails.ledger, numbers(subject), target)
+    code, advice = release_steps(trails.ledger, cuts)
     return {
         "kind": "graph",
         "target": name,
@@ -26,5 +27,6 @@ def graph_view(
         "graph": ownership_graph(trails, numbers(subject), target),
         "fix": "\n".join(code) or None,
         "advice": advice,
+        "spared": spared_bytes,
         "findings": [finding_json(finding) for finding in findings[:_MOST_FINDINGS]],
     }

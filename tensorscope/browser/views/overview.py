@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from tensorscope._native.graph.numbers import Numbers
@@ -51,29 +50,20 @@ def _row(ledger: Ledger, row: Row) -> Json:
 
 def _bars(ledger: Ledger) -> list[Json]:
     """What the memory of each device is made of, the host's first."""
-    heap, process = ledger.heap, ledger.heap.process
-    buffers: Counter[str] = Counter()
-    bounds = set()
-    for origin, nbytes in ledger.bytes_by_origin().items():
-        place = "files" if origin.mapped else origin.device
-        buffers[place] += nbytes
-        if nbytes and not origin.exact:
-            bounds.add(place)
+    process, amounts = ledger.heap.process, ledger.amounts_by_place()
 
     def bar(place: str, total: int, other: int = 0, free: int = 0) -> Json:
-        figures = {"total": total, "buffers": buffers[place], "other": other, "free": free}
-        return {"place": place, "exact": place not in bounds, **figures}
+        figures = {"total": total, "buffers": amounts[place].nbytes, "other": other, "free": free}
+        return {"place": place, "exact": amounts[place].exact, **figures}
 
-    rest = max(process.resident_bytes - buffers["cpu"], 0)
-    # The allocator also counts free pages that it has given back, so its figure is only a ceiling.
-    free = max(min(process.allocator_free_bytes or 0, rest - sum(heap.first_object_bytes)), 0)
-    bars = {"cpu": bar("cpu", process.resident_bytes, rest - free, free)}
+    remainder = ledger.heap.remainder(amounts["cpu"].nbytes)
+    bars = {"cpu": bar("cpu", process.resident_bytes, *remainder)}
     for device in process.devices:
         reserved, allocated = device.reserved_bytes, device.allocated_bytes
-        unseen = max(allocated - buffers[device.device], 0)
+        unseen = max(allocated - amounts[device.device].nbytes, 0)
         bars[device.device] = bar(device.device, reserved, unseen, reserved - allocated)
-    others = (place for place in sorted(buffers) if buffers[place] and place not in bars)
-    return [*bars.values(), *(bar(place, buffers[place]) for place in others)]
+    others = sorted(amounts.keys() - bars.keys())
+    return [*bars.values(), *(bar(place, amounts[place].nbytes) for place in others)]
 
 
 def _tiles(trails: Trails) -> list[Json]:
