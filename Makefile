@@ -6,7 +6,7 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= 2
 # Each suite has a process of its own, since every snapshot walks whatever has been imported.
 # The longest come first.
-FIRST_SUITES := inplace libraries sanitize findings
+FIRST_SUITES := manual inplace libraries sanitize findings
 SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES),$(sort \
 	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
 RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)
@@ -20,8 +20,9 @@ help: ## List the targets
 demo: setup-notebook ## Run an example notebook and print the report on its memory
 	$(VENV)/bin/tensorscope run notebooks/demo.ipynb
 
-lab: setup-lab ## Open JupyterLab on the notebooks
-	$(PYTHON) -m jupyterlab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks
+lab: setup-lab ## Open the tour in JupyterLab, beside the other tutorials
+	$(PYTHON) -m jupyterlab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) \
+		--ServerApp.root_dir=. notebooks/01-tour.ipynb
 
 test: setup-test ## Run the tests, except those in a browser
 	@$(RUN_SUITES)

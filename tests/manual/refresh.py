@@ -1,0 +1,27 @@
+"""Run the tutorials and save their outputs, so that they can be read without a kernel."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+
+
+def refresh(path):
+    notebook = nbformat.read(path, 4)
+    metadata = dict(notebook.metadata)
+    NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute()
+    notebook.metadata = nbformat.from_dict(metadata)  # without this Python's version
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["IPYTHONDIR"] = folder
+        for path in map(Path, sys.argv[1:] or sorted(NOTEBOOKS.glob("[0-9]*.ipynb"))):
+            print(path.name, flush=True)
+            refresh(path)
