@@ -29,9 +29,10 @@ class Undecided(Exception):
 class Marker(Enum):
     NO_INDEX = "no index"
     DATA = "a value that only running code could give"
+    MASK = "such a value that is known to be an array of booleans"
 
 
-NO_INDEX, DATA = Marker.NO_INDEX, Marker.DATA
+NO_INDEX, DATA, MASK = Marker.NO_INDEX, Marker.DATA, Marker.MASK
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,10 @@ class Alias(NamedTuple):
     nbytes: int | None  # None if the overlap is too hard to count
     same_version: bool = False  # the write raises its autograd version counter
     fragile: bool = False  # a view whose own graph that makes unusable
+
+    @property
+    def changes_only_version(self) -> bool:
+        return self.same_version and self.nbytes == 0 and not self.fragile
 
 
 class Cover(NamedTuple):
@@ -94,6 +99,7 @@ class WriteFacts:
     written_bytes: int = 0
     causes: tuple[int, ...] = ()  # whose holders make the library copy
     needs_sole_reference: bool = False
+    bookkeeping: tuple[str, ...] = ()  # attributes through which no user sees the write
     fixes: Mapping[Verdict, str] = field(default_factory=dict)
 
 

@@ -38,7 +38,7 @@ def observe(source, setup=""):
         ("a - a * 2", "does not commute"),
         ("m * 2 + m[0]", "another shape"),
         ("n * 2 / 3", "dividing integers"),
-        ("f * f + 1.5", "counts as float64"),
+        ("f * f + 1.5", "counts as float64" if np.__version__ >= "2" else None),
         ("f * f + a", "is float64, which does not fit in float32"),
         ("a[:20_000] * 2 + 1", "smaller than 256 KiB"),
     ],

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from inplace.really import gradients
 
 import tensorscope as ts
 
@@ -112,23 +113,6 @@ def build(generator):
     lines += [f"x = {target}", f"del {', '.join(dropped)}"]
     exec("\n".join(lines[-2:]), namespace)
     return namespace, lines
-
-
-def gradients(tensor):
-    try:
-        if not isinstance(tensor, torch.Tensor) or tensor.grad_fn is None:
-            return None
-        leaves, pending = [], [tensor.grad_fn]
-        while pending:
-            node = pending.pop()
-            leaves += [node.variable] if hasattr(node, "variable") else []
-            pending += [child for child, _ in node.next_functions if child is not None]
-        found = torch.autograd.grad(tensor.sum(), leaves, retain_graph=True, allow_unused=True)
-        return sorted(
-            round(each.sum().item(), 9) for each in found if each is not None and each.any()
-        )
-    except RuntimeError:
-        return "raises"
 
 
 def overlaps_itself(value):

@@ -1,13 +1,18 @@
 """Each form of write, on each library. Every verdict is also checked by making the write."""
 
+import functools
 import gc
 import json
+import re
 import sys
 
 import numpy as np
 import pytest
+from inplace import really
 
 import tensorscope as ts
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 IMPORTS = {
     "torch": "torch",
@@ -20,13 +25,20 @@ IMPORTS = {
 }
 
 
+@functools.cache
+def library(name):
+    module = pytest.importorskip(name)
+    gc.freeze()  # so that each test's collections leave it out
+    return module
+
+
 @pytest.fixture
 def build(run):
     def build(source):
         namespace = run("import numpy as np, types, tensorscope as ts\na = np.arange(1.0, 13)")
         for alias, module in IMPORTS.items():
             if f"{alias}." in source:
-                namespace[alias] = pytest.importorskip(module)
+                namespace[alias] = library(module)
         run(source)
         gc.collect()
         return namespace
@@ -36,6 +48,15 @@ def build(run):
 
 FRAME = "x = pd.DataFrame({'p': a, 'q': a, 'n': np.arange(12)})"
 LEAF = "x = torch.ones(3, requires_grad=True)"
+NET = "m = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))"
+# Attributes with names that libraries also use, for references that show nothing.
+NAMESAKES = """
+class B:
+    __str__ = lambda self: str([self._mmap, self.variable])
+b = B(); b._mmap = a[:1]; b.variable = a[1:]
+"""
+FROZEN = "import dataclasses; D = dataclasses.make_dataclass('D', 'a', frozen=True); d = D(a)"
+# The target is the first of x, m, d and a that a statement names.
 CASES = [
     # NumPy
     ("", "a", "safe", []),
@@ -43,7 +64,7 @@ CASES = [
     ("b = a[6:]", "a[:6] = 0", "safe", []),
     ("b = a[6:]; i = 5", "a[i + 1] = 0", "shared", ["b"]),
     ("b = a[6:]", "a[[0, 2]] = 0", "safe", []),
-    ("b = a[6:]", "a[a < 2] = 0", "shared", ["b"]),
+    ("b = a[6:]", "a[a > 9] = 0", "shared", ["b"]),
     ("a = a.reshape(3, 4); b = a[:, 0]", "a.T[1][:] = 0", "safe", []),
     ("a = np.zeros(3, 'f8,f8'); b = a['f1']", "a['f0'] += 1", "safe", []),
     ("a = a + 0j; b = a.imag", "a.real[:] = 0", "safe", []),
@@ -55,7 +76,7 @@ CASES = [
     ("d = (a,); del a", "d[0] += 1", "forbidden", []),
     ("b = bytearray(16); x = np.frombuffer(b)", "x.fill(1)", "shared", ["b"]),
     ("b = memoryview(a)[6:]", "a[5:] = 0", "shared", ["b"]),
-    ("b = a[:1]", "a.sort()", "shared", ["b"]),
+    ("a = -a; b = a[:1]", "a.sort()", "shared", ["b"]),
     ("b = a[:1]", "np.copyto(a, 0)", "shared", ["b"]),
     ("b = a[:1]", "np.add(a[1:], 1, out=a[1:])", "safe", []),
     ("b = a[:1]", "np.negative(a, a)", "shared", ["b"]),
@@ -71,6 +92,22 @@ CASES = [
     ("x = np.zeros(3)", "x += a", "forbidden", []),
     ("", "a[12] = 0", "forbidden", []),
     ("", "a[0, 0] = 0", "forbidden", []),
+    ("", "a[1.5] = 0", "forbidden", []),
+    ("", "a.T += 1", "forbidden", []),
+    (f"{FROZEN}; del a", "d.a += 1", "forbidden", []),
+    ("import collections as c; d = c.namedtuple('D', 'a')(a); del a", "d.a += 1", "forbidden", []),
+    ("x = np.arange(3)", "x[0] += 0.5", "safe", []),
+    ("x = np.arange(3); n = x + 2", "x **= n - 2", "safe", []),
+    ("x = np.arange(3)", "x -= x.mean()", "forbidden", []),
+    ("a = a.reshape(3, 4)", "a -= a.mean(axis=1)", "forbidden", []),
+    ("a = a.reshape(3, 4)", "a -= a.mean(1, keepdims=True)", "safe", []),
+    ("b = a[:1]; i = np.zeros(2, int)", "a[i[0] + i[1]] = 0", "shared", ["b"]),
+    ("b = a[:]", "a[a > 3][0] = 0", "copies", []),
+    ("b = a[:1]", "a.flat = 0", "shared", ["b"]),
+    ("b = a[:1]", "np.clip(a, 3, 4, a)", "shared", ["b"]),
+    ("x = np.empty(2, object); x[0] = a", "x[0] += 1", "shared", ["a"]),
+    (NAMESAKES, "a += 1", "shared", ["b._mmap", "b.variable"]),
+    ("def f(v=a): pass", "a += 1", "shared", ["f.__defaults__[0]"]),
     # ts.Tensor
     ("x = ts.Tensor.zeros(4, 'float32')", "x += 1", "safe", []),
     ("x = ts.Tensor.zeros(4, 'float32'); b = x[2:]", "x[:2] = 1", "safe", []),
@@ -81,7 +118,7 @@ CASES = [
     # torch
     ("x = torch.ones(4); b = x[:1]", "x.mul_(2).add_(1)", "shared", ["b"]),
     ("x = torch.ones(4); b = x[:1]", "torch.add(x[1:], 1, out=x[1:])", "safe", []),
-    ("x = torch.ones(4); b = x[:1]", "torch.nn.functional.relu(x, inplace=True)", "shared", ["b"]),
+    ("x = -torch.ones(4); b = x[:1]", "torch.nn.functional.relu(x, inplace=True)", "shared", ["b"]),
     ("x = torch.ones(4)", "x[1:] += x[:-1]", "forbidden", []),
     ("x = torch.ones(4).long()", "x.div_(2)", "forbidden", []),
     ("x = torch.ones(4).long()", "x.sigmoid_()", "forbidden", []),
@@ -92,7 +129,15 @@ CASES = [
     (f"{LEAF}; y = (x * x).sum(); y.backward()", "x.data -= x.grad", "safe", []),
     (f"{LEAF}; y = (x * x).sum(); y.backward()", "x.grad.zero_()", "safe", []),
     (f"{LEAF}; y = x * x", "x.data += 1", "shared", ["y.grad_fn._saved_other"]),
-    (f"{LEAF}; x = x + 1", "x *= x", "shared", []),
+    (f"{LEAF}; x = x + 1", "x += x * 2 - x.mean()", "safe", []),
+    ("x = torch.arange(1.0, 4)", "x /= x.norm()", "safe", []),
+    (LEAF, "with torch.no_grad(): x -= 1", "safe", []),
+    (f"{NET}; m[1].weight = m[0].weight", "m[1].weight.data *= 2", "shared", ["m[0].weight"]),
+    ("p = torch.ones(3); d = {p: torch.ones(3)}", "d[p].zero_()", "safe", []),
+    ("x = torch.ones(4).long()", "x.clamp_(min=2.5)", "forbidden", []),
+    ("x = torch.ones(4).long()", "x.normal_()", "forbidden", []),
+    ("x = torch.ones(4); y = torch.ones(3)", "x.mul_(2).copy_(y)", "forbidden", []),
+    ("x = -torch.ones(4); b = x[:1]", "torch.nn.functional.relu(x, True)", "shared", ["b"]),
     (f"{LEAF}; y = torch.ones(3)", "torch.neg(x, out=y)", "forbidden", []),
     # pandas
     (FRAME, "x.loc[1, 'p'] = 0", "safe", []),
@@ -100,19 +145,19 @@ CASES = [
     (FRAME, "x[x.n > 3] = 0", "safe", []),
     (FRAME, "x.fillna(0, inplace=True)", "safe", []),
     (FRAME, "x.dropna(inplace=True)", "copies", []),
-    (FRAME, "x['p'] += 1", "copies", []),
-    (FRAME, "x['p'].iloc[0] = 1", "copies", []),
+    (FRAME, "x.p = 1", "copies", []),
+    (FRAME, "x.values[0] = 0", "copies", []),
+    (f"{FRAME}; x['p'].sum()", "x.loc[1, 'p'] = 0", "safe", []),
+    ("x = pd.DataFrame(a[:2], copy=False)", "x[[True, False]] = 0", "shared", ["a"]),
+    ("x = pd.Series([1, 2], dtype='Int64')", "x[0] = 0.5", "forbidden", []),
     (FRAME, "x.loc[99, 'p'] = 1", "copies", []),
-    (FRAME, "x.at[0, 'n'] = 0.5", "forbidden", None),
     (f"{FRAME}; b = x", "x.iat[0, 0] = 0", "shared", ["b"]),
     (f"{FRAME}; b = x", "x += 1", "copies", ["b"]),
-    (f"{FRAME}; b = x['q']", "x.loc[1, 'p'] = 0", "copies", []),
     (f"{FRAME}; b = x['q']", "x.loc[1, 'n'] = 0", "safe", []),
     (f"{FRAME}; b = x['q'].to_numpy()", "x.loc[1, 'p'] = 0", "safe", []),
     (f"{FRAME}; b = x['q'].to_numpy()", "x.loc[1, 'q'] = 0", "shared", ["b"]),
     ("x = pd.Series(a, copy=False)", "x[0] = 0", "shared", ["a"]),
     ("x = pd.Series(a, dtype='Float64', copy=True)", "x.iloc[0] = 0", "safe", []),
-    ("x = pd.Series(a)", "x.values[0] = 0", "forbidden", []),
     ("x = pd.Index(a)", "x[0] = 0", "forbidden", []),
     # The others
     ("b = pa.array(a).slice(6)", "a[:6] = 0", "safe", []),
@@ -127,8 +172,10 @@ CASES = [
     ("x = sparse.csr_array(np.eye(3))", "x[1, 1] = 2", "safe", []),
     ("x = sparse.csr_array(np.eye(3))", "x[1, 2] = 2", "copies", []),
     ("x = pl.int_range(9, eager=True)", "x += 1", "copies", []),
+    ("x = pl.int_range(9, eager=True)", "x[9] = 1", "forbidden", []),
     ("x = jnp.ones(3)", "x[0] = 2", "forbidden", []),
     ("x = xr.DataArray(a)", "x += 1", "shared", ["a"]),
+    ("x = xr.DataArray(np.arange(3))", "x[0] += 0.5", "forbidden", []),
     ("x = xr.DataArray(a, dims='t'); a = a[6:]", "x[{'t': 0}] = 0", "safe", []),
     ("x = xr.DataArray(a); del a", "x.values[:] = 0", "safe", []),
     ("x = xr.Dataset({'p': ('t', a), 'q': ('t', a + 1)})", "x['q'] += 1", "safe", []),
@@ -138,24 +185,122 @@ CASES = [
     ("x = sparse.csr_array(np.eye(3))", "x += x", "copies", []),
     ("x = sparse.csr_array(np.eye(3))", "x += 1", "forbidden", []),
 ]
+# The verdict and who is affected: with copy-on-write, and on pandas 2 without it.
+COLUMN = f"{FRAME}; b = x['p'].to_numpy()"
+PANDAS_CASES = [
+    (COLUMN, "x['p'] += 1", "copies", "shared b"),
+    (COLUMN, "x['p'].iloc[0] = 0", "copies", "shared b"),
+    (COLUMN, "x['p'].values[0] = 0", "forbidden b", "shared b"),
+    (FRAME, "x.at[0, 'n'] = 0.5", "forbidden", "copies"),
+    (f"{FRAME}; b = x['q']", "x.loc[1, 'p'] = 0", "copies", "safe"),
+    (f"{FRAME}; b = x['q']", "x.loc[1, 'q'] = 0", "copies", "shared b"),
+    (f"{COLUMN}; c = x['n']", "x.iloc[0] = 5", "copies b", "shared b c"),
+    ("x = pd.Series(a, copy=False)", "x += 1", "copies", "shared a"),
+    ("a = np.arange(3); x = pd.Series(a, copy=False)", "x *= 0.5", "copies", "copies"),
+    ("x = pd.Series(a[:2], ['p', 'q'], copy=False)", "x[0] = 0", "copies", "shared a"),
+]
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("source", "statement", "verdict", "affected"), CASES)
-def test_verdict(build, source, statement, verdict, affected):
-    namespace = build(source)
+def check(namespace, statement, verdict, affected):
     answer = ts.inplace(statement, namespace=namespace)
     assert answer.verdict == verdict, str(answer)
     found = [each.expression.replace("_saved_self", "_saved_other") for each in answer.affected]
     assert affected is None or found == affected
     json.dumps(answer.to_dict())
 
-    try:
-        exec(statement, namespace)
-    except Exception:
-        assert verdict == "forbidden"
-    else:
-        assert verdict != "forbidden"
+    raised, changed = really.write(namespace, statement)
+    assert raised == (verdict == "forbidden")
+    target = next(name for name in "xmda" if re.search(rf"\b{name}\b", statement))
+    holders = {each.holder.name for each in answer.affected}
+    if verdict != "forbidden":
+        assert changed - {target} == holders - {target}
+    if verdict == "safe":
+        assert really.gradients(namespace[target]) != "raises"
+
+
+@pytest.mark.parametrize(("source", "statement", "verdict", "affected"), CASES)
+def test_verdict(build, source, statement, verdict, affected):
+    check(build(source), statement, verdict, affected)
+
+
+@pytest.mark.parametrize(("source", "statement", "with_copies", "without"), PANDAS_CASES)
+def test_verdict_follows_copy_on_write(build, source, statement, with_copies, without):
+    namespace = build(source)
+    verdict, *affected = (without if is_pandas_2() else with_copies).split()
+    check(namespace, statement, verdict, affected)
+
+
+def is_pandas_2():
+    return sys.modules["pandas"].__version__ < "3"
+
+
+@pytest.mark.parametrize(
+    ("source", "statement", "verdict"),
+    [
+        ("x = w + 1", "x *= x", "shared"),
+        ("x = w + 1", "x.mul_(other=x)", "shared"),
+        ("x = torch.ones(3)", "x += w * x", "shared"),
+        ("x = w + 1", "x[0] = x[1] * x[2]", "shared"),
+        ("x = w + 1", "x.relu_().add_(1)", "shared"),
+        ("x = torch.ones(3)", "x.add_(w).mul_(x)", "shared"),
+        ("x = w + 1", "x /= x.norm()", "unknown"),
+        ("x = torch.ones(3); layer = torch.nn.Linear(3, 3)", "x += layer(x)", "unknown"),
+    ],
+)
+def test_a_statement_can_spoil_its_own_backward(build, source, statement, verdict):
+    namespace = build(f"w = torch.ones(3, requires_grad=True); {source}")
+    answer = ts.inplace(statement, namespace=namespace)
+    assert answer.verdict == verdict
+    if answer.fix:
+        fixed = dict(namespace)
+        exec(answer.fix, fixed)
+        assert really.gradients(fixed["x"]) != "raises"
+    exec(statement, namespace)
+    assert really.gradients(namespace["x"]) == "raises"
+
+
+@pytest.mark.parametrize(
+    ("source", "statement"),
+    [
+        ("x = a + 1; b = a[:2]", "x += np.add(a, 1, out=a)"),
+        ("x = torch.ones(2); y = x + 1; b = y[:1]", "x.mul_(2).add_(y.mul_(2))"),
+        ("x = a + 1; b = a[:2]\ndef f(v, out): v += 1", "f(a, out=x)"),
+        ("x, b = torch.zeros(8).tensor_split([2])", "torch.add(torch.ones(6), 1, out=x)"),
+        ("b = a[:2]; x = pd.Series([a, None])", "x[0] += 1"),
+        ("b = a[:2]; x = pd.DataFrame({'v': [a, None]})", "x.at[0, 'v'][0] = 9"),
+        (f"{FRAME}; b = x['p'].to_numpy()", "x['p'].array[0] = 9"),
+    ],
+)
+def test_a_write_that_reaches_past_its_target_is_unknown(build, source, statement):
+    namespace = build(source)
+    assert ts.inplace(statement, namespace=namespace).verdict == "unknown"
+    assert "b" in really.write(namespace, statement)[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "twin"),
+    [
+        ("x = xr.Dataset({'p': ('t', a), 'q': ('t', a)}); del a", "x['q']"),
+        ("x = pd.array(a); x = pd.DataFrame({'p': x, 'q': x}, copy=False); del a", "x['q']"),
+    ],
+)
+def test_two_columns_can_have_one_array(build, source, twin):
+    namespace = build(source)
+    statement = "x['p'] *= 2" if "xr." in source else "x.loc[0, 'p'] = 2"
+    assert ts.inplace(statement, namespace=namespace).verdict == "shared"
+    exec(statement, namespace)
+    assert eval(twin, namespace)[0] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which mappings are shared")
+def test_only_a_shared_mapping_changes_its_file(build, tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, np.zeros(3))
+    for mode, verdict, stored in (("c", "safe", 0), ("r+", "shared", 1)):
+        namespace = build(f"x = np.load({str(path)!r}, mmap_mode={mode!r})")
+        answer = ts.inplace("x += 1", namespace=namespace)
+        exec("x += 1; x.flush()", namespace)
+        assert (answer.verdict, answer.affected, np.load(path)[0]) == (verdict, (), stored)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +311,12 @@ def test_verdict(build, source, statement, verdict, affected):
         ("b = a[:3]", "a", "a = a.copy()"),
         ("b = a; a = np.broadcast_to(a, (2, 12))", "a[0] = 0", "a = a.copy()\na[0] = 0"),
         ("b = np.arange(3); a = b[:]", "a /= 2", "a = a / 2"),
+        ("m = a; b = a.astype('f4'); a = b[:]", "a += m", "a = a.copy()\na += m"),
+        (
+            "b = a; a = torch.ones(3).requires_grad_(); del torch",
+            "a[0] = 0",
+            "import torch\nwith torch.no_grad():\n    a[0] = 0",
+        ),
         ("b = torch.ones(3); a = b[:]", "a.zero_()", "a = a.clone()\na.zero_()"),
         (
             "b = a; a = torch.ones(3).requires_grad_()",
@@ -183,8 +334,23 @@ def test_the_fix_runs_and_spares_the_others(build, source, statement, fix):
     assert namespace["b"].tolist() == before
 
 
+@pytest.mark.parametrize(
+    ("source", "statement", "attempt"),
+    [
+        ("b = a[:3]; x = np.zeros(3)", "x += a", "x = x + a"),
+        (FROZEN, "d.a[0] = 0", "d.a = d.a.copy()"),
+    ],
+)
+def test_no_fix_is_offered_that_would_raise(build, source, statement, attempt):
+    namespace = build(source)
+    assert ts.inplace(statement, namespace=namespace).fix is None
+    assert really.write(namespace, attempt) == (True, set())
+
+
 def test_a_copy_names_its_cause(build):
-    answer = ts.inplace("x.iloc[0, 0] = 0", namespace=build(f"{FRAME}; column = x['q']"))
+    pandas = pytest.importorskip("pandas")
+    with pandas.option_context("mode.copy_on_write", True):
+        answer = ts.inplace("x.iloc[0, 0] = 0", namespace=build(f"{FRAME}; column = x['q']"))
     assert answer.reasons == (
         "pandas copies 96 B first, as another object shares the block",
         "the block is shared with `column`",
@@ -258,6 +424,11 @@ def test_the_locals_of_a_class_body_are_holders():
         ("class D:\n def __getitem__(s, i): 1 / 0\nd = D()", "d[0] += 1", "takes code"),
         ("class D:\n a = property(lambda s: 1 / 0)\nd = D()", "d.a += 1", "takes code"),
         ("f = lambda: 1 / 0", "f()[0] = 1", "would have to be run"),
+        (
+            "class D:\n __setattr__ = lambda *_: 1 / 0\nd = D(); vars(d)['a'] = a + 1",
+            "d.a += 1",
+            "has its own `__setattr__`",
+        ),
         ("x = np.ma.masked_array(a)", "x += 1", "MaskedArray has its own `__iadd__`"),
         ("x = object()", "x += 1", "writes to object objects are not understood"),
         (
@@ -271,6 +442,14 @@ def test_unknown_says_why(build, source, statement, reason):
     answer = ts.inplace(statement, namespace=build(source))
     assert reason in " ".join(answer.reasons)
     assert (answer.verdict, answer.reusable) == ("unknown", False)
+
+
+@pytest.mark.parametrize(
+    ("source", "statement"),
+    [("x = pl.int_range(9, eager=True)", "x[0] = 1"), ("x = pl.Series(a)", "x[0] = float(1)")],
+)
+def test_no_note_where_the_right_hand_side_is_checked_or_irrelevant(build, source, statement):
+    assert ts.inplace(statement, namespace=build(source)).notes == ()
 
 
 def test_a_right_hand_side_is_never_run(build):
@@ -288,9 +467,13 @@ def test_a_right_hand_side_is_never_run(build):
         ("n += 1", "is not an in-place write"),
         ("d['k'] = 1", "is not an in-place write"),
         ("d['k'] += 1", "There is no item `d['k']`"),
+        ("d[1, [2]] += 1", "There is no item"),
         ("a +=", "is not a Python statement"),
         ("a += 1; a += 2", "Give one statement"),
         ("", "Give one statement"),
+        ("a[0], a[1] = a[1], a[0]", "several targets"),
+        ("np.divmod(a, 2, a, a)", "several targets"),
+        ("for i in 1, 2: a += i", "without the block"),
         ("nope += 1", "no variable named 'nope'"),
         ("a.nope += 1", "no attribute 'nope'"),
         ("a" + ".T" * 4000, "nested too deeply|cannot be parsed"),

@@ -6,22 +6,22 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensorscope.adapters.stored import imported
-from tensorscope.adapters.writes import immutable, numpy, pandas, primitives, scipy, torch, xarray
+from tensorscope.adapters.writes import jax, numpy, pandas, polars, primitives, scipy, torch, xarray
 from tensorscope.adapters.writes.protocol import Exclusive, Target
 
-# By the module that must have been imported.
+# A library is asked only once the module named here, one of its last, has been imported.
+_NUMPY, _TORCH = "numpy.dtypes", "torch.optim"
+_ARRAY_LIBRARIES = ((_NUMPY, numpy), (_TORCH, torch))
 _TARGETS = (
-    ("numpy.dtypes", numpy.target_for),
-    ("torch.optim", torch.target_for),
+    (_NUMPY, numpy.target_for),
+    (_TORCH, torch.target_for),
     ("pandas.core.api", pandas.target_for),
     ("scipy.sparse._base", scipy.target_for),
     ("xarray.core.dataset", xarray.target_for),
-    ("polars.dataframe.frame", immutable.polars_target_for),
-    ("jax._src.array", immutable.jax_target_for),
+    ("polars.dataframe.frame", polars.target_for),
+    ("jax._src.array", jax.target_for),
     ("tensorscope.tensor", primitives.target_for),
 )
-_MUTATORS = (("numpy.dtypes", numpy.written_argument), ("torch.optim", torch.written_argument))
-_EXCLUSIVE = (("numpy.dtypes", numpy.exclusive), ("torch.optim", torch.exclusive))
 
 
 def target_for(value: Any) -> Target | None:
@@ -29,25 +29,41 @@ def target_for(value: Any) -> Target | None:
     return next((target for target in found if target is not None), None)
 
 
-def written_argument(owner: Any, name: str, function: Any) -> int | None:
-    """The position of the argument that a library's function, or `owner`'s method, writes to."""
-    found = (ask(owner, name, function) for module, ask in _MUTATORS if imported(module))
-    return next((position for position in found if position is not None), None)
+def _array_libraries() -> list[Any]:
+    return [library for module, library in _ARRAY_LIBRARIES if imported(module)]
+
+
+def is_library_function(function: Any) -> bool:
+    """Whether it is NumPy's or torch's own, so that `out=` and `inplace=` mean the usual."""
+    return any(library.defines(function) for library in _array_libraries())
+
+
+def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
+    return any(library.writes_first_argument(function, keywords) for library in _array_libraries())
 
 
 def exclusive(value: Any) -> Exclusive | None:
     """A proof by counts alone that nothing but this object can see its memory."""
-    found = (ask(value) for module, ask in _EXCLUSIVE if imported(module))
-    return next((each for each in found if each is not None), None)
+    return next(filter(None, (library.exclusive(value) for library in _array_libraries())), None)
 
 
 def unobserved() -> AbstractContextManager[object]:
     """The context for arithmetic on samples, which none of the user's modes may see."""
-    return torch.unobserved() if imported("torch.optim") else nullcontext()
+    return torch.unobserved() if imported(_TORCH) else nullcontext()
+
+
+def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
+    """The context that `with function():` enters, if all it does is switch autograd."""
+    return torch.gradient_mode(function) if imported(_TORCH) else None
 
 
 def member_of(value: Any, key: object, *, is_item: bool) -> Any:
     """A child that a library's container stores under this name or index. Raises LookupError."""
-    if imported("torch.optim"):
+    if imported(_TORCH):
         return torch.member_of(value, key, is_item=is_item)
     raise LookupError(key)
+
+
+def is_library_setter(method: Any) -> bool:
+    """Whether it is the `__setattr__` or `__setitem__` of a container that `member_of` knows."""
+    return imported(_TORCH) is not None and torch.is_setter(method)

@@ -6,6 +6,7 @@ import math
 import sys
 from typing import Any
 
+from tensorscope.adapters.writes.numpy import is_ufunc
 from tensorscope.adapters.writes.protocol import Operand
 
 SMALLEST = 256 * 1024
@@ -19,9 +20,8 @@ def is_array(operand: Operand) -> bool:
     return numpy is not None and type(operand.sample) is numpy.ndarray and operand.shape != ()
 
 
-def is_ufunc(function: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and type(function) is numpy.ufunc and not function.signature
+def is_elementwise(function: Any) -> bool:
+    return is_ufunc(function) and not function.signature
 
 
 def size_of(array: Operand) -> int:
@@ -53,7 +53,8 @@ def obstacle(
     if operation == "truediv" and dtype.kind not in "fc":
         return "dividing integers gives floats"
     other_dtype = numpy.asarray(other.sample).dtype
-    if not numpy.can_cast(other_dtype, dtype):
+    # Given an array without axes, NumPy 1 goes by its value, and NumPy 2 by its dtype.
+    if not numpy.can_cast(numpy.asarray(other.sample), dtype):
         what = "the other operand is" if is_array(other) else "the scalar counts as"
         return f"{what} {other_dtype}, which does not fit in {dtype}"
     return None

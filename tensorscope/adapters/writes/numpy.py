@@ -5,49 +5,76 @@ from __future__ import annotations
 import math
 import operator
 import sys
-import warnings
+import types
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import getter, imported, is_instance
 from tensorscope.adapters.writes.protocol import (
+    OBJECT_ELEMENTS,
+    Copy,
     Exclusive,
     NotAWrite,
     Operand,
     Plan,
-    Region,
     Target,
     Write,
-    broadcasts,
-    first_line,
+    picked_by_data,
     require_inherited,
-    special_method,
 )
+from tensorscope.adapters.writes.samples import check_shape, is_scalar, rehearsal
 from tensorscope.model.writes import NO_INDEX, Undecided
 
-WHOLE_TARGET = "The index depends on data, so the write counts as one to every element."
 _METHODS = frozenset(("fill", "sort", "partition", "put", "resize", "setfield", "byteswap"))
 _FUNCTIONS = ("copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
 _WRITEABLE, _OWNS_DATA = 0x400, 0x4
+_SAMPLED_KINDS = "biufcmM"
 
 
 def target_for(value: Any) -> Target | None:
-    return ArrayTarget.of(value) if is_instance(value, sys.modules["numpy"].ndarray) else None
+    return ArrayTarget.of(value) if is_ndarray(value) else None
 
 
-def written_argument(owner: Any, name: str, function: Any) -> int | None:
-    numpy, random = sys.modules["numpy"], imported("numpy.random")
-    if type(function) is numpy.ufunc:
-        return int(function.nin)
-    if name == "at" and type(owner) is numpy.ufunc:
-        return 0
-    if name == "shuffle" and random is not None:
-        return (
-            0 if owner is random or type(owner) in (random.Generator, random.RandomState) else None
-        )
-    return 0 if any(function is getattr(numpy, known) for known in _FUNCTIONS) else None
+def is_ndarray(value: object) -> bool:
+    return is_instance(value, sys.modules["numpy"].ndarray)
+
+
+def is_ufunc(function: object) -> bool:
+    numpy = imported("numpy")
+    return numpy is not None and type(function) is numpy.ufunc
+
+
+def defines(function: Any) -> bool:
+    numpy = sys.modules["numpy"]
+    return (
+        is_ufunc(function)
+        or _method_of(function, numpy.ufunc, *_generators()) is not None
+        or (callable(function) and any(function is each for each in vars(numpy).values()))
+    )
+
+
+def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
+    numpy = sys.modules["numpy"]
+    return (
+        _method_of(function, numpy.ufunc) == "at"
+        or _method_of(function, *_generators()) == "shuffle"
+        or (function is numpy.nan_to_num and keywords.get("copy") is False)
+        or any(function is getattr(numpy, name) for name in _FUNCTIONS)
+    )
+
+
+def _generators() -> tuple[type, ...]:
+    random = imported("numpy.random")
+    return () if random is None else (random.Generator, random.RandomState)
+
+
+def _method_of(function: Any, *classes: type) -> str | None:
+    """Its name, if it is a bound method of an instance of one of these classes."""
+    is_method = type(function) in (types.BuiltinMethodType, types.MethodType)
+    is_theirs = is_method and any(type(function.__self__) is cls for cls in classes)
+    return function.__name__ if is_theirs else None
 
 
 def exclusive(array: Any) -> Exclusive | None:
@@ -62,152 +89,182 @@ def exclusive(array: Any) -> Exclusive | None:
     return Exclusive(ndarray, array.dtype, array.shape, array.nbytes, may_read_itself=True)
 
 
-def is_scalar(value: object) -> bool:
-    numpy = imported("numpy")
-    if numpy is not None and is_instance(value, numpy.generic):
-        return type(value).__module__ == "numpy" and not is_instance(value, numpy.void)
-    return any(type(value) is cls for cls in (int, float, bool, complex, str, bytes, type(None)))
+def _field(array: Any, name: str) -> Any:
+    return getter(sys.modules["numpy"].ndarray, name)(array)
 
 
+@dataclass(eq=False, repr=False)
 class ArrayTarget(Target):
-    def __init__(self, value: Any, layout: Layout, dtype: Any, writeable: bool) -> None:
-        super().__init__(value)
-        self.layout, self.dtype, self.writeable = layout, dtype, writeable
+    value: Any
+    layout: Layout
+    dtype: Any
+    writeable: bool
+    copy: str = ".copy()"
+    bookkeeping: tuple[str, ...] = ("_mmap",)  # each view of a memmap has this
+    is_view: bool = False  # it is not `value` itself, but was indexed or transposed from it
+    is_opaque: bool = False  # an index into it counts as the whole of it
+    gives_scalars: bool = True  # indexing one element gives a copy of it, and not a view
+    is_element: bool = False  # it is such a copy
+
+    setters = dict.fromkeys(("real", "imag", "flat"), "writes")
 
     @staticmethod
     def of(array: Any) -> ArrayTarget:
-        def field(name: str) -> Any:
-            return getter(sys.modules["numpy"].ndarray, name)(array)
-
-        address, dtype = field("__array_interface__")["data"][0], field("dtype")
-        layout = Layout(address, field("shape"), field("strides"), dtype.itemsize)
+        address, dtype = _field(array, "__array_interface__")["data"][0], _field(array, "dtype")
+        layout = Layout(address, _field(array, "shape"), _field(array, "strides"), dtype.itemsize)
         # flags.writeable warns about the results of broadcast_arrays.
-        return ArrayTarget(array, layout, dtype, bool(field("flags").num & _WRITEABLE))
+        return ArrayTarget(array, layout, dtype, bool(_field(array, "flags").num & _WRITEABLE))
 
-    def viewing(self, layout: Layout, dtype: Any = None) -> ArrayTarget:
-        return type(self)(
-            self.value, layout, self.dtype if dtype is None else dtype, self.writeable
-        )
+    def viewing(self, layout: Layout, **changes: Any) -> ArrayTarget:
+        return replace(self, layout=layout, is_view=True, **changes)
+
+    def _part(self, dtype: Any, offset: int) -> ArrayTarget:
+        """A field of each element."""
+        layout = replace(self.layout, address=self.layout.address + offset, itemsize=dtype.itemsize)
+        return self.viewing(layout, dtype=dtype.base, is_opaque=dtype.subdtype is not None)
 
     def attribute(self, name: str) -> object:
         self._require_plain(name)
-        if name == "T":
+        if name == "T" and not self.is_opaque:
             return self.viewing(self.layout.transposed())
         if name in ("real", "imag") and self.dtype.kind == "c":
             size = self.dtype.itemsize // 2
-            address = self.layout.address + size * (name == "imag")
-            part = replace(self.layout, address=address, itemsize=size)
-            return self.viewing(part, sys.modules["numpy"].dtype(f"f{size}"))
+            return self._part(sys.modules["numpy"].dtype(f"f{size}"), size * (name == "imag"))
         if name == "real":
             return self
         if name == "flat":
-            return _Flat(self.value, self.layout, self.dtype, self.writeable)
+            return self.viewing(self.layout, is_opaque=True)
         raise LookupError(name)
 
     def item(self, index: object) -> object:
         self._require_plain("__getitem__")
-        if type(index) is str and index in (self.dtype.names or ()):
-            dtype, offset = self.dtype.fields[index][:2]
-            field = replace(
-                self.layout, address=self.layout.address + offset, itemsize=dtype.itemsize
-            )
-            return (
-                self.viewing(field, dtype)
-                if dtype.subdtype is None
-                else _Flat(self.value, field, dtype.base, self.writeable)
-            )
+        if self.is_opaque:
+            raise LookupError(index)
+        if self._is_field(index):
+            return self._part(*self.dtype.fields[index][:2])
         view = self.layout.view(index)
+        if self.dtype.hasobject and (view is None or self._picks_element(index)):
+            if not self.stores_object_at(index):
+                raise Undecided("this may be an element of an object array: give it a name first")
+            return sys.modules["numpy"].ndarray.__getitem__(self.value, index)
         if view is None:
-            raise Undecided(
-                "indexing with data gives a copy or a view, and only running shows which"
-            )
-        if not view.shape and self.dtype.kind == "O":
-            raise Undecided(
-                "this is an element of an object array: give it a name, and ask of that"
-            )
-        return self.viewing(view)
+            return picked_by_data(self, index)
+        # A record's scalar is a view, unlike the others.
+        return self.viewing(view, is_element=self._picks_element(index) and not self.dtype.names)
+
+    def stores_object_at(self, index: object) -> bool:
+        return self.dtype.kind == "O" and not self.is_view and self._picks_element(index)
+
+    def _is_field(self, index: object) -> bool:
+        return type(index) is str and index in (self.dtype.names or ())
+
+    def _picks_element(self, index: object) -> bool:
+        parts = index if type(index) is tuple else (index,)
+        is_full = len(parts) == len(self.layout.shape)
+        return self.gives_scalars and is_full and all(type(part) is int for part in parts)
+
+    def is_mask(self) -> bool:
+        return bool(self.dtype.kind == "b")
 
     def operand(self) -> Operand | None:
-        if self.dtype.kind not in "biufcmM":
+        if self.dtype.kind not in _SAMPLED_KINDS or self.is_opaque:
             return None
-        return Operand(sys.modules["numpy"].ones(1, self.dtype), self.layout.shape, target=self)
+        # NumPy 1 casts what has no axes more freely.
+        sample = sys.modules["numpy"].ones(1 if self.layout.shape else (), self.dtype)
+        return Operand(sample, self.layout.shape, target=self)
 
     def _require_plain(self, *names: str) -> None:
         numpy = sys.modules["numpy"]
-        if is_instance(self.value, numpy.ndarray) and type(self.value) is not numpy.memmap:
+        if is_ndarray(self.value) and type(self.value) is not numpy.memmap:
             require_inherited(self.value, numpy.ndarray, "__getattribute__", *names)
 
     def plan(self, write: Write) -> Plan:
         if write.how == "method" and not _mutates(write):
             raise NotAWrite
-        self._require_plain(special_method(write), "__array_ufunc__", "__array_function__")
-        if type(write.index) is str and write.index in (self.dtype.names or ()):
-            field: Any = self.item(write.index)
-            return field.plan(replace(write, index=NO_INDEX))  # type: ignore[no-any-return]
+        self._require_plain(write.method, "__array_ufunc__", "__array_function__")
+        if self.is_element:
+            return self._plan_for_scalar(write)
+        if self._is_field(write.index):
+            field = self._part(*self.dtype.fields[write.index][:2])
+            return field.plan(replace(write, index=NO_INDEX))
         if write.index is not NO_INDEX:
             self._require_plain("__getitem__", "__setitem__")
+        if self.is_opaque:
+            scalars = [each if each and not each.shape else None for each in write.operands]
+            write = replace(write, index=NO_INDEX, operands=scalars)
+        _check_index(write.index)
 
-        pieces = self.layout.pieces(write.index)
-        plan = Plan(copy=".copy()", notes=[WHOLE_TARGET] if pieces is None else [])
-        for piece in [self.layout] if pieces is None else pieces:
-            plan.regions.append(Region("cpu", piece.footprint(), self.value))
+        plan = Plan(copy=self.copy, bookkeeping=self.bookkeeping)
+        plan.cover(self.value, self.layout, write.index)
         if write.name == "resize":
             return self._resize(write, plan)
         if not self.writeable:
             plan.add("forbidden", "the array is read-only")
         if write.how == "operator" and self.dtype.hasobject:
-            plan.add("unknown", "its elements are Python objects, whose own operators would run")
-        view = self.layout.view(write.index)
-        self._rehearse(write, None if view is None else view.shape, plan)
+            plan.add_incurable("unknown", OBJECT_ELEMENTS)
+        if write.how == "operator" and any(
+            each.target.outranks_numpy for each in write.inputs if not each.operation
+        ):
+            plan.add_incurable("unknown", "NumPy leaves this operator to the other library's array")
+        self._rehearse(write, plan)
         return plan
 
-    def _rehearse(self, write: Write, shape: tuple[int, ...] | None, plan: Plan) -> None:
-        """Make the same write to one element of our own, to learn if NumPy accepts its types."""
-        numpy = sys.modules["numpy"]
-        is_ufunc = type(write.function) is numpy.ufunc
-        if not (
-            write.how in ("operator", "assign") or is_ufunc or write.name in ("fill", "copyto")
-        ):
+    def _plan_for_scalar(self, write: Write) -> Plan:
+        if write.how != "method":
+            raise Undecided("indexing gives a scalar here, which cannot be written to", "forbidden")
+        reason = "indexing gives a scalar here, which is a copy, so the write is lost"
+        return Copy(replace(self, is_element=False), reason).plan(write)
+
+    def _rehearse(self, write: Write, plan: Plan) -> None:
+        numpy, function = sys.modules["numpy"], write.function
+        is_assignment = write.how == "assign" or write.name in ("fill", "copyto")
+        if not (write.how == "operator" or is_assignment or is_ufunc(function)):
             return
         operands = [each for each in write.operands if each and _is_numpy(each.sample)]
-        plan.checked = len(operands) == len(write.operands) and write.name != "matmul"
-        if self.dtype.kind not in "biufcmM" or (is_ufunc and write.function.signature):
+        if (
+            self.dtype.kind not in _SAMPLED_KINDS
+            or write.name == "matmul"
+            or (is_ufunc(function) and (function.signature or function.nout > 1))
+        ):
             plan.checked = False
             return
-        element, samples = numpy.ones(1, self.dtype), [operand.sample for operand in operands]
-        if not plan.checked:
-            # True division gives floats, whatever the divisor is.
-            samples = [1]
-            if write.name != "truediv":
-                return
+        plan.checked = len(operands) == len(write.operands) > 0
+        if not plan.checked and write.name != "truediv":
+            return
+        # True division gives floats, whatever the divisor is.
+        samples = [operand.sample for operand in operands] if plan.checked else [1]
         options = {key: write.keywords[key] for key in ("casting",) if key in write.keywords}
-        try:
-            with warnings.catch_warnings(action="ignore"), numpy.errstate(all="ignore"):
-                if write.how == "operator":
-                    getattr(operator, special_method(write))(element, *samples)
-                elif is_ufunc:
-                    write.function(*samples, out=element, **options)
-                elif write.name == "copyto":
-                    numpy.copyto(element, samples[0], **options)
-                else:
-                    element[...] = samples[0]
-        except (TypeError, ValueError, OverflowError) as error:
-            plan.refuse_operand(f"NumPy raises {first_line(error)}")
-        assign = write.how == "assign" or write.name == "copyto"
+        element = numpy.ones(1, self.dtype)
+        with rehearsal("NumPy", plan):
+            if write.how == "operator" and self._picks_element(write.index):
+                # The scalar computes out of place, and assignment then casts without complaint.
+                element[...] = getattr(operator, write.name)(element[0], *samples)
+            elif write.how == "operator":
+                getattr(operator, write.method)(element, *samples)
+            elif write.name == "copyto":
+                numpy.copyto(element, samples[0], **options)
+            elif is_assignment:
+                element[...] = samples[0]
+            elif write.keywords.keys().isdisjoint(("dtype", "signature")):
+                function(*samples, out=element, **options)
+            else:
+                plan.checked = False
+        view = self.layout.view(write.index)
         for operand in operands:
-            if shape is not None and not broadcasts(operand.shape, shape, assign=assign):
-                plan.refuse_operand(f"shape {operand.shape} cannot be broadcast to {shape}")
+            check_shape(operand, None if view is None else view.shape, plan, assign=is_assignment)
 
     def _resize(self, write: Write, plan: Plan) -> Plan:
         sizes: Any = write.arguments
         if len(sizes) == 1 and type(sizes[0]) in (tuple, list):
             sizes = tuple(sizes[0])
-        known = all(type(size) is int for size in sizes)
-        flags = getter(sys.modules["numpy"].ndarray, "flags")(self.value)
+        flags = _field(self.value, "flags")
         if not flags.forc:
             return plan.add("forbidden", "only a contiguous array can be resized")
-        if known and math.prod(sizes) == math.prod(self.layout.shape):
+        is_known = all(type(size) is int for size in sizes)
+        if is_known and math.prod(sizes) == math.prod(self.layout.shape):
             return Plan(changes_object=True, copy=plan.copy)
+        if self.is_view:
+            return Plan().add("forbidden", "a view does not own its memory")
         if not flags.num & _OWNS_DATA:
             return plan.add("forbidden", "the array does not own its memory")
         if write.keywords.get("refcheck", True) is not False:
@@ -219,15 +276,10 @@ class ArrayTarget(Target):
         return plan
 
 
-class _Flat(ArrayTarget):
-    """An index into this counts as the whole of it."""
-
-    def item(self, index: object) -> object:
-        raise LookupError(index)
-
-    def plan(self, write: Write) -> Plan:
-        operands = [each if each and not each.shape else None for each in write.operands]
-        return super().plan(replace(write, index=NO_INDEX, operands=operands))
+def _check_index(index: object) -> None:
+    for part in index if type(index) is tuple else (index,):
+        if type(part) in (float, str):
+            raise Undecided(f"{part!r} is not an index into this array", "forbidden")
 
 
 def _resizes_stored_arrays() -> bool:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from tensorscope._native.tensor import introspect
 from tensorscope.adapters.primitives import layout_of
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.numpy import ArrayTarget
-from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Region, Target, Write
-from tensorscope.model.writes import Undecided
+from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
+from tensorscope.model.writes import NO_INDEX, Undecided
 from tensorscope.tensor import Tensor
 
 
@@ -20,7 +19,8 @@ def target_for(value: Any) -> Target | None:
     if introspect.handle_facts(value).role == "released":
         raise Undecided("the handle has been released", "forbidden")
     # Its dtype is NumPy's, which the write itself would import too.
-    return _TensorTarget(value, layout_of(value), value.dtype, not value.readonly)
+    layout, writeable = layout_of(value), not value.readonly
+    return _TensorTarget(value, layout, value.dtype, writeable, copy="", gives_scalars=False)
 
 
 class _TensorTarget(ArrayTarget):
@@ -33,8 +33,9 @@ class _TensorTarget(ArrayTarget):
         if write.how == "method" and write.name != "copy_from":
             raise NotAWrite
         if write.how != "method" and self.dtype.name != "bfloat16":
-            return replace(super().plan(write), copy="")
-        plan = Plan([Region("cpu", self.layout.footprint(), self.value)], checked=False)
+            return super().plan(write)
+        plan = Plan(checked=False)
+        plan.cover(self.value, self.layout, NO_INDEX)
         if not self.writeable:
             plan.add("forbidden", "the tensor is read-only")
         if write.how in ("operator", "function"):

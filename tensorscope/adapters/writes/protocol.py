@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import base_classes, type_name
-from tensorscope.model.writes import NO_INDEX, Reason, Undecided, Verdict
+from tensorscope.model.writes import MASK, NO_INDEX, Reason, Undecided, Verdict
+
+Setter = Literal["writes", "rebinds"]
+OBJECT_ELEMENTS = "its elements are Python objects, whose own operators would run"
+_WHOLE_TARGET = "The index depends on data, so the write counts as one to every element."
 
 
 class NotAWrite(Exception):
@@ -17,12 +21,22 @@ class NotAWrite(Exception):
 
 
 class Operand(NamedTuple):
-    """A value that the write reads. `sample` is the scalar itself, or a tiny array of its dtype."""
+    """A value that the write reads. `sample` is a scalar, or a tiny array of its dtype."""
 
     sample: Any
     shape: tuple[int, ...] = ()
     requires_grad: bool = False
     target: Target | None = None
+    is_exact: bool = False  # the sample is the value itself
+
+
+class Input(NamedTuple):
+    """An array that the statement names, other than as its target, and what reads it."""
+
+    target: Target
+    operation: str  # the name of an operator or function; "" for the write itself
+    on_left: bool = True
+    other_requires_grad: bool | None = None  # of an operator's other side, if that is known
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +46,32 @@ class Write:
     name: str = ""  # an operator's name in the operator module, or a method's or function's
     index: object = NO_INDEX
     operands: Sequence[Operand | None] = ()  # None stands for one that could not be checked
+    inputs: Sequence[Input] = ()
+    calls_user_code: bool = False
     # A call's arguments as literals, with DATA for the others.
     arguments: tuple[object, ...] = ()
     keywords: Mapping[str, object] = field(default_factory=dict)
     function: Any = None
-    to_local: bool = False  # whether the target is a variable of the calling function
+    is_out: bool = False  # the target is the function's `out`
+    earlier: Sequence[Write] = ()  # in a chain of calls on the same target
+    is_followed: bool = False  # by another write, as the first of x.relu_().add_(1) is
+    to_local: bool = False  # the target is a variable of the calling function
 
     @property
     def value(self) -> Operand | None:
         return self.operands[0] if self.operands else None
+
+    @property
+    def is_whole_operator(self) -> bool:
+        """As in `x += 1`, which binds the name to whatever the operator returns."""
+        return self.how == "operator" and self.index is NO_INDEX
+
+    @property
+    def method(self) -> str:
+        """The target's method through which Python would make the write."""
+        if self.how == "operator":
+            return f"__i{self.name.rstrip('_')}__"
+        return self.name if self.how == "method" else "__setitem__"
 
 
 class Exclusive(NamedTuple):
@@ -59,34 +90,85 @@ class Region(NamedTuple):
     array: object  # through which these bytes are written
 
 
+class Source(NamedTuple):
+    """The statement's text, for a fix to be made from."""
+
+    statement: str
+    target: str
+    key: str  # empty unless the statement indexes the target just once
+    value: str
+    imports: Callable[[str], str]  # gives the line that imports a module, if one is needed
+
+
 @dataclass(slots=True)
 class Plan:
-    """What would happen. Without regions, no existing byte changes."""
+    """What would happen. The regions are the existing bytes that would change."""
 
     regions: list[Region] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     checked: bool = True  # whether the right-hand side is known to be accepted
-    refuses_operand: bool = False  # so that it would refuse it for a copy of the target too
+    # A copy of the target cures neither of these, but computing out of place may.
+    refuses_operand: bool = False
+    spoils_own_graph: bool = False
     copy: str = ""  # the step that copies the target
     version_counter: int | None = None  # the identity of the one that it raises
-    changes_object: bool = False  # a copy is swapped into the same object
+    changes_object: bool = False  # whoever holds the target sees it, even if it is copied
     causes: list[object] = field(default_factory=list)  # objects that make the library copy
     needs_sole_reference: bool = False
-    # In place of the usual fix. It is given the target, index and value, and the whole statement.
-    fix: Callable[[str, str, str, str], str] | None = None
+    # Attributes through which the library refers to the target's memory for its own purposes.
+    bookkeeping: tuple[str, ...] = ()
+    fix: Callable[[Source], str | None] | None = None  # for a refusal that no copy would cure
 
     def add(self, verdict: Verdict, text: str) -> Plan:
         self.reasons.append(Reason(verdict, text))
         return self
 
+    def has(self, *verdicts: Verdict) -> bool:
+        return any(reason.verdict in verdicts for reason in self.reasons)
+
     def refuse_operand(self, text: str) -> None:
         self.refuses_operand = True
         self.add("forbidden", text)
 
+    def add_incurable(self, verdict: Verdict, text: str) -> None:
+        """A reason that would hold for a copy of the target too, so that copying is no fix."""
+        self.copy = ""
+        self.add(verdict, text)
+
+    def cover(self, array: object, layout: Layout, index: object, device: str = "cpu") -> None:
+        """Add the regions that an index selects."""
+        pieces = layout.pieces(index)
+        if pieces is None:
+            pieces = [layout]
+            self.notes.append(_WHOLE_TARGET)
+        self.regions += [Region(device, piece.footprint(), array) for piece in pieces]
+
+    def include(self, part: Plan) -> None:
+        """Add another write that the same statement makes."""
+        self.regions += [region for region in part.regions if not self._covers(region)]
+        self.reasons += part.reasons
+        self.notes += part.notes
+        self.checked &= part.checked
+        self.copy = part.copy and self.copy
+        self.refuses_operand |= part.refuses_operand
+        self.spoils_own_graph |= part.spoils_own_graph
+
+    def _covers(self, region: Region) -> bool:
+        return any(
+            each.array is region.array
+            and each.footprint.overlap(region.footprint) == region.footprint.nbytes
+            for each in self.regions
+        )
+
 
 class Target:
     """An array or table, or a view of one that exists only in this analysis."""
+
+    # Whether `ndarray += this` calls this library's operator, and not NumPy's.
+    outranks_numpy: ClassVar[bool] = False
+    # For each attribute that can be assigned: whether that writes elements, or only rebinds it.
+    setters: ClassVar[Mapping[str, Setter]] = {}
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -99,12 +181,46 @@ class Target:
         """As `attribute`, for an index that is not the last step of the write."""
         raise LookupError(index)
 
+    def setter(self, name: str) -> Setter | None:
+        return self.setters.get(name)
+
+    def stores_object_at(self, index: object) -> bool:
+        """Whether `item` gives a Python object, whose own in-place operator would be called."""
+        return False
+
+    def is_mask(self) -> bool:
+        return False
+
     def operand(self) -> Operand | None:
         return None
 
     def plan(self, write: Write) -> Plan:
         """Raises Undecided, or NotAWrite for a method that writes nothing."""
         raise NotImplementedError
+
+
+class Copy(Target):
+    """A temporary copy in the middle of a statement. A write to it is lost."""
+
+    def __init__(self, original: Target, reason: str) -> None:
+        super().__init__(None)
+        self._original, self._reason = original, reason
+
+    def item(self, index: object) -> object:
+        return self
+
+    def plan(self, write: Write) -> Plan:
+        if write.how == "method":
+            self._original.plan(write)  # raises if the method writes nothing
+        return Plan().add("copies", self._reason)
+
+
+def picked_by_data(array: Target, index: object) -> Target:
+    """The result of an index that is not basic."""
+    parts = index if type(index) is tuple else (index,)
+    if not any(part is MASK or type(part) is list for part in parts):
+        raise Undecided("indexing with data gives a copy or a view, and only running shows which")
+    return Copy(array, "a mask or list as index gives a copy, so the write is lost: index once")
 
 
 def require_inherited(value: object, base: type, *names: str) -> None:
@@ -115,29 +231,3 @@ def require_inherited(value: object, base: type, *names: str) -> None:
         for name in names:
             if name in type.__dict__["__dict__"].__get__(cls):
                 raise Undecided(f"{type_name(cls)} has its own `{name}`, which only running shows")
-
-
-def special_method(write: Write) -> str:
-    """The method through which Python would make the write."""
-    if write.how == "operator":
-        return f"__i{write.name.rstrip('_')}__"
-    return write.name if write.how == "method" else "__setitem__"
-
-
-def broadcasts(source: Sequence[int], target: Sequence[int], *, assign: bool) -> bool:
-    extra = max(len(source) - len(target), 0)
-    if extra and not (assign and all(size == 1 for size in source[:extra])):
-        return False
-    return all(a in (1, b) for a, b in zip(reversed(source), reversed(target), strict=False))
-
-
-def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...] | None:
-    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(sizes) > 1 for sizes in axes):
-        return None
-    return tuple(max(sizes, default=1) for sizes in reversed(axes))
-
-
-def first_line(error: Exception) -> str:
-    message = str(error).strip().partition("\n")[0].removesuffix(".")
-    return f"{type_name(type(error)).lstrip('_')}: {message}"

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from tensorscope.adapters.stored import is_instance, stored_attributes
-from tensorscope.adapters.writes.numpy import ArrayTarget, is_scalar
+from tensorscope.adapters.writes.numpy import ArrayTarget
 from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
 from tensorscope.model.writes import NO_INDEX, Undecided
 
@@ -19,35 +19,27 @@ def target_for(value: Any) -> Target | None:
 
 
 class _SparseTarget(Target):
+    outranks_numpy = True
+
     def plan(self, write: Write) -> Plan:
         if write.how == "method" and write.name not in _RESTRUCTURING:
             raise NotAWrite
         state = stored_attributes(self.value)
-        if "indptr" not in state and (
-            write.how != "operator" or "rows" in state or "data" not in state
-        ):
+        # Of the formats that have `data`, only LIL, which has `rows`, keeps lists in it.
+        is_scalable = write.is_whole_operator and "data" in state and "rows" not in state
+        if "indptr" not in state and not is_scalable:
             raise Undecided("this write is understood only for the compressed sparse formats")
         if not type(self.value).__module__.startswith("scipy."):
             raise Undecided("a subclass of a sparse array could do anything")
-
-        if write.how == "operator" and write.index is NO_INDEX:
-            scalar = write.value is not None and is_scalar(write.value.sample)
-            if write.name in ("mul", "truediv") and write.value is None:
-                raise Undecided("SciPy scales in place only by a scalar, and this may not be one")
-            if write.name in ("add", "sub") and scalar and write.value and write.value.sample != 0:
-                return Plan().add("forbidden", "SciPy does not add a scalar to a sparse array")
-            if not (write.name in ("mul", "truediv") and scalar):
-                return Plan().add("copies", "SciPy builds a new array, and the name gets that")
-            return ArrayTarget.of(state["data"]).plan(write)
+        if write.is_whole_operator:
+            return _plan_operator(write, state["data"])
 
         is_stored = write.index is NO_INDEX or self._is_stored(write.index)
         if is_stored is False:
             return Plan(changes_object=True).add("copies", "a new entry rebuilds the arrays")
         plan = Plan(copy=".copy()")
         for name in ("data", "indices", "indptr") if write.how == "method" else ("data",):
-            part = ArrayTarget.of(state[name]).plan(Write("any"))
-            plan.regions += part.regions
-            plan.reasons += part.reasons
+            plan.include(ArrayTarget.of(state[name]).plan(Write("any")))
         if is_stored is None:
             plan.add("unknown", "SciPy writes in place only if every one of the entries is stored")
         return plan
@@ -64,3 +56,15 @@ class _SparseTarget(Target):
             raise Undecided("the index is out of bounds", "forbidden") from None
         major, minor = (row, column) if array.format == "csr" else (column, row)
         return minor in array.indices[array.indptr[major] : array.indptr[major + 1]]
+
+
+def _plan_operator(write: Write, data: Any) -> Plan:
+    value = write.value
+    if write.name in ("mul", "truediv"):
+        if value is None:
+            raise Undecided("SciPy scales in place only by a scalar, and this may not be one")
+        if not value.shape:
+            return ArrayTarget.of(data).plan(write)
+    if write.name in ("add", "sub") and value is not None and value.is_exact and value.sample != 0:
+        return Plan().add("forbidden", "SciPy does not add a scalar to a sparse array")
+    return Plan().add("copies", "SciPy builds a new array, and the name gets that")

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscope.adapters.stored import is_instance
-from tensorscope.adapters.writes.numpy import ArrayTarget
+from tensorscope.adapters.writes.numpy import ArrayTarget, is_ndarray
 from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write, require_inherited
 from tensorscope.model.writes import DATA, NO_INDEX, Undecided
+
+_COPY = ".copy(deep=True)"
 
 
 def target_for(value: Any) -> Target | None:
@@ -19,49 +22,81 @@ def target_for(value: Any) -> Target | None:
             require_inherited(value, base, "__getitem__", "__setitem__", "_inplace_binary_op")
             if base is xarray.Dataset:
                 return _DatasetTarget(value)
-            variable = value._variable if base is xarray.DataArray else value
-            return _LabelledTarget(value, _array_of(variable), variable._dims)
+            is_array = base is xarray.DataArray
+            variable, coordinates = (value._variable, value._coords) if is_array else (value, {})
+            return _LabelledTarget(value, _array_of(variable), variable._dims, coordinates)
     return None
 
 
 def _array_of(variable: Any) -> ArrayTarget:
     if is_instance(variable, sys.modules["xarray"].IndexVariable):
         raise Undecided("the values of an index cannot be changed", "forbidden")
-    if not is_instance(variable._data, sys.modules["numpy"].ndarray):
+    if not is_ndarray(variable._data):
         raise Undecided("its data is lazy, or is not a NumPy array")
-    return ArrayTarget.of(variable._data)
+    return replace(ArrayTarget.of(variable._data), copy=_COPY, gives_scalars=False)
 
 
+def _check_siblings(plan: Plan, siblings: Mapping[object, Any]) -> None:
+    """The heap's search takes a written array for the target's own, under whichever name."""
+    for name, variable in siblings.items():
+        if any(variable._data is region.array for region in plan.regions):
+            text = f"this write also changes {name!r}, which has the same array"
+            plan.add_incurable("shared", text)  # a deep copy shares it again
+
+
+@dataclass(eq=False, repr=False)
 class _LabelledTarget(Target):
-    def __init__(self, value: Any, array: Target, dims: tuple[str, ...], by: str = "") -> None:
-        super().__init__(value)
-        self._array, self._dims, self._by = array, dims, by
+    value: Any
+    array: Target
+    dims: tuple[str, ...]
+    coordinates: Mapping[object, Any]
+    accessor: str = ""
+
+    setters = dict.fromkeys(("values", "data"), "rebinds")
 
     def attribute(self, name: str) -> object:
-        if name not in ("values", "data", "loc"):
+        if name in ("values", "data") and isinstance(self.array, ArrayTarget):
+            return replace(self, accessor=name, array=replace(self.array, gives_scalars=True))
+        if name == "loc":
+            return replace(self, accessor=name)
+        if hasattr(type(self.value), name):
             raise LookupError(name)
-        return _LabelledTarget(self.value, self._array, self._dims, name)
+        return self._coordinate(name)
 
     def item(self, index: object) -> object:
-        view = self._array.item(self._positions(index))
-        assert isinstance(view, Target)
-        return _LabelledTarget(self.value, view, (), self._by)
+        if type(index) is str and not self.accessor:
+            return self._coordinate(index)
+        view = self.array.item(self._positions(index))
+        if not isinstance(view, Target):
+            raise LookupError(index)
+        accessor = "" if self.accessor == "loc" else self.accessor
+        return replace(self, array=view, dims=(), accessor=accessor)
+
+    def _coordinate(self, name: str) -> Any:
+        if not self.dims:  # it has been indexed, and so have its coordinates
+            raise LookupError(name)
+        return self.coordinates[name]
 
     def _positions(self, index: object) -> object:
-        if index is NO_INDEX or (self._by != "loc" and type(index) is not dict):
+        if index is NO_INDEX:
             return index
-        if self._by == "loc" or not isinstance(index, dict) or not index.keys() <= set(self._dims):
+        if self.accessor == "loc":
             return DATA
-        return tuple(index.get(dim, slice(None)) for dim in self._dims)
+        if not isinstance(index, dict):
+            return index
+        is_known = index.keys() <= set(self.dims)
+        return tuple(index.get(dim, slice(None)) for dim in self.dims) if is_known else DATA
 
     def plan(self, write: Write) -> Plan:
-        is_raw = self._by in ("values", "data")
+        is_raw = self.accessor in ("values", "data")
         if write.how == "method" and not is_raw:
             raise NotAWrite
-        if not is_raw and type(write.index) is str:
-            raise NotAWrite  # it sets a coordinate
-        plan = self._array.plan(replace(write, index=self._positions(write.index)))
-        plan.copy = ".copy(deep=True)"
+        if type(write.index) is str and not self.accessor:
+            if write.how == "assign" or write.index not in self.coordinates:
+                raise NotAWrite  # it sets a coordinate
+            return _array_of(self.coordinates[write.index]).plan(replace(write, index=NO_INDEX))
+        plan = self.array.plan(replace(write, index=self._positions(write.index)))
+        _check_siblings(plan, self.coordinates)
         return plan
 
 
@@ -79,18 +114,18 @@ class _DatasetTarget(Target):
     def plan(self, write: Write) -> Plan:
         if write.how == "method":
             raise NotAWrite
-        variables, coordinates = self.value._variables, self.value._coord_names
-        names = [name for name in variables if name not in coordinates]
-        if type(write.index) is str:
-            if write.how == "assign" or write.index not in variables:
-                return Plan(changes_object=True).add("copies", "this replaces the variable's array")
-            names = [write.index]
-        index = NO_INDEX if write.index is NO_INDEX or type(write.index) is str else DATA
-        plan = Plan(copy=".copy(deep=True)")
+        variables = self.value._variables
+        if type(write.index) is not str:
+            names = [name for name in variables if name not in self.value._coord_names]
+            index = NO_INDEX if write.index is NO_INDEX else DATA
+            return self._plan_variables(names, replace(write, index=index))
+        if write.how == "assign" or write.index not in variables:
+            return Plan(changes_object=True).add("copies", "this replaces the variable's array")
+        return self._plan_variables([write.index], replace(write, index=NO_INDEX))
+
+    def _plan_variables(self, names: Collection[object], write: Write) -> Plan:
+        plan, others = Plan(copy=_COPY), dict(self.value._variables)
         for name in names:
-            part = _array_of(variables[name]).plan(replace(write, index=index))
-            plan.regions += part.regions
-            plan.reasons += part.reasons
-            plan.notes += part.notes
-            plan.checked &= part.checked
+            plan.include(_array_of(others.pop(name)).plan(write))
+            _check_siblings(plan, others)
         return plan

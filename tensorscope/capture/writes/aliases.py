@@ -46,8 +46,7 @@ class _WriteInquest:
         # Only a function has variables of its own. Other code keeps its locals in a real dict.
         self._caller = frame if code and code.co_flags & inspect.CO_OPTIMIZED else None
         self._named = self._named_nodes(scene, frame)
-        copies = any(reason.verdict == "copies" for reason in plan.reasons)
-        regions = [] if copies else plan.regions
+        regions = plan.regions
         self._written_bytes = sum(each.nbytes or each.element_bytes for _, each, _ in regions)
         self._own = {heap.node(region.array) for region in regions}
         self._causes = [heap.node(cause) for cause in plan.causes]
@@ -147,11 +146,12 @@ class _WriteInquest:
         def kept(nodes: Iterable[int]) -> Iterator[tuple[int, int]]:
             return ((old, new) for old in nodes if (new := new_number(old)) is not None)
 
-        plan, steps = self._plan, dict(self._named)
+        plan = self._plan
+        may_be_refused = not plan.checked and not plan.has("forbidden", "copies")
         self.facts = WriteFacts(
             reasons=tuple(dict.fromkeys(self._reasons)),
-            notes=tuple(dict.fromkeys(plan.notes + ([] if plan.checked else [UNCHECKED]))),
-            named=tuple((new, steps[old]) for old, new in kept(node for node, _ in self._named)),
+            notes=tuple(dict.fromkeys(plan.notes + ([UNCHECKED] if may_be_refused else []))),
+            named=tuple((new, step) for old, step in self._named for _, new in kept([old])),
             caller=None if self._caller is None else new_number(self._caller),
             own=frozenset(new for _, new in kept(self._own)),
             aliases={new: self._aliases[old] for old, new in kept(self._aliases)},
@@ -160,6 +160,7 @@ class _WriteInquest:
             written_bytes=self._written_bytes,
             causes=tuple(new for _, new in kept(self._causes)),
             needs_sole_reference=plan.needs_sole_reference,
+            bookkeeping=plan.bookkeeping,
             fixes=self._statement.fixes,
         )
 

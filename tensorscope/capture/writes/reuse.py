@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import operator
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorscope.adapters.writes import elision
-from tensorscope.adapters.writes.numpy import is_scalar
-from tensorscope.adapters.writes.protocol import Operand, broadcast_shape
-from tensorscope.capture.writes.resolve import OPERATORS, Resolver
+from tensorscope.adapters.writes.protocol import Operand
+from tensorscope.adapters.writes.samples import broadcast_shape, quietly
+from tensorscope.capture.writes.arithmetic import OPERATORS
+from tensorscope.capture.writes.resolve import Resolver
 
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {
@@ -55,11 +55,14 @@ def _evaluate(node: ast.expr, resolver: Resolver, result: Forecast) -> _Value | 
             name, parts = _UNARY[type(op)], [inner]
         case ast.Call(callee, [inner], []) if resolver.value(callee) is abs:
             name, parts = "abs", [inner]
-        case ast.Call(callee, parts, []) if elision.is_ufunc(function := resolver.value(callee)):
+        case ast.Call(callee, parts, []) if elision.is_elementwise(
+            function := resolver.value(callee)
+        ):
             name = "call"
         case _:
-            operand = resolver.operand(node)
-            if operand is not None and (is_scalar(operand.sample) or elision.is_array(operand)):
+            # A call may allocate, even where the type of its result is known.
+            operand = None if isinstance(node, ast.Call) else resolver.operand(node)
+            if operand is not None and (operand.is_exact or elision.is_array(operand)):
                 return _Value(operand, False, node)
             result.complete = False
             for child in (
@@ -91,7 +94,7 @@ def _evaluate(node: ast.expr, resolver: Resolver, result: Forecast) -> _Value | 
 def _apply(function: Any, operands: list[Operand]) -> Operand | None:
     shape = broadcast_shape(*(operand.shape for operand in operands))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             outcome = Operand(function(*(operand.sample for operand in operands)), shape or ())
     except Exception:
         return None

@@ -1,0 +1,55 @@
+"""Polars, which writes in place only to memory that no other series shares."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tensorscope.adapters.polars_storage import has_sole_storage
+from tensorscope.adapters.stored import is_instance
+from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
+from tensorscope.adapters.writes.samples import rehearsal
+from tensorscope.model.units import format_bytes
+
+_MUTATORS = ("scatter", "extend", "append", "insert_column", "replace_column", "drop_in_place")
+
+
+def target_for(value: Any) -> Target | None:
+    polars = sys.modules["polars"]
+    is_polars = is_instance(value, polars.Series) or is_instance(value, polars.DataFrame)
+    return _PolarsTarget(value) if is_polars else None
+
+
+class _PolarsTarget(Target):
+    def plan(self, write: Write) -> Plan:
+        mutates = write.name in _MUTATORS or write.keywords.get("in_place") is True
+        if write.how == "method" and not mutates:
+            raise NotAWrite
+        is_series = is_instance(self.value, sys.modules["polars"].Series)
+        size = format_bytes((self.value._s if is_series else self.value._df).estimated_size())
+        if write.is_whole_operator:
+            text = f"Polars has no in-place operators: the name gets a new one ({size})"
+            return Plan().add("copies", text)
+        if not is_series and type(write.index) is str:
+            return Plan().add("forbidden", "Polars assigns no columns by index: use with_columns")
+        is_flat = is_series and self.value._s.n_chunks() == 1 and self.value.dtype.is_numeric()
+        if is_flat and (write.how != "method" or write.name == "scatter"):
+            return self._plan_scatter(write, size)
+        text = f"Polars builds new columns and swaps them in (up to {size})"
+        return Plan(changes_object=True).add("copies", text)
+
+    def _plan_scatter(self, write: Write, size: str) -> Plan:
+        plan, length = Plan(changes_object=True, copy=".clone()"), self.value._s.len()
+        if type(write.index) is int and not -length <= write.index < length:
+            plan.refuse_operand(f"index {write.index} is out of bounds for {length:,} elements")
+        value = write.operands[-1] if write.operands else None
+        plan.checked = write.how == "any" or (value is not None and value.is_exact)
+        if value is not None and value.is_exact and write.how != "operator":
+            with rehearsal("Polars", plan):
+                sys.modules["polars"].Series([None], dtype=self.value.dtype)[0] = value.sample
+        is_sole = has_sole_storage(self.value._s)
+        if is_sole is None:
+            plan.add("unknown", "Polars copies a column that is shared, and hides if this is")
+        elif not is_sole:
+            plan.add("copies", f"Polars copies {size} first, as the memory is not its alone")
+        return plan

@@ -1,0 +1,23 @@
+"""Writes to torch tensors."""
+
+from tensorscope.adapters.writes.torch.library import (
+    defines,
+    exclusive,
+    gradient_mode,
+    is_setter,
+    member_of,
+    unobserved,
+    writes_first_argument,
+)
+from tensorscope.adapters.writes.torch.target import target_for
+
+__all__ = [
+    "defines",
+    "exclusive",
+    "gradient_mode",
+    "is_setter",
+    "member_of",
+    "target_for",
+    "unobserved",
+    "writes_first_argument",
+]

@@ -1,0 +1,103 @@
+"""torch's functions, modes and containers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
+from typing import Any
+
+from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes
+from tensorscope.adapters.torch.layout import is_plain_allocation
+from tensorscope.adapters.writes.protocol import Exclusive
+
+_CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
+
+
+@contextmanager
+def unobserved() -> Iterator[Any]:
+    """Gives torch, with every mode and subclass override switched off."""
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield torch
+
+
+def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
+    torch = sys.modules["torch"]
+    modes = (torch.no_grad, torch.enable_grad, torch.inference_mode)
+    return function() if any(function is mode for mode in modes) else None
+
+
+def defines(function: Any) -> bool:
+    return bool(_names_in(function, *_function_modules())) or _is_plain_layer(function)
+
+
+def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
+    if is_instance(function, sys.modules["torch"].nn.Module):
+        return stored_attributes(function).get("inplace") is True
+    names = _names_in(function, *_function_modules())
+    return bool(names) and (keywords.get("inplace") is True or names[0].endswith("_"))
+
+
+def is_initialiser(function: Any) -> bool:
+    return bool(_names_in(function, sys.modules["torch"].nn.init))
+
+
+def _function_modules() -> tuple[ModuleType, ...]:
+    torch = sys.modules["torch"]
+    return torch, torch.nn.init, torch.nn.functional, torch.linalg, torch.special, torch.fft
+
+
+def _names_in(function: Any, *modules: ModuleType) -> list[str]:
+    """Longest first, as torch.nn.init keeps old names without the underscore."""
+    names = (name for module in modules for name, each in vars(module).items() if each is function)
+    return sorted(names, key=len, reverse=True) if callable(function) else []
+
+
+def _is_plain_layer(function: Any) -> bool:
+    """One of torch's own layers that has no parameters, children or hooks, such as ReLU."""
+    nn = sys.modules["torch"].nn
+    if not is_instance(function, nn.Module) or not _names_in(type(function), nn):
+        return False
+    state = stored_attributes(function)
+    tables = ("_parameters", "_modules", "_forward_hooks", "_forward_pre_hooks")
+    return not any(state.get(name) for name in tables)
+
+
+def exclusive(tensor: Any) -> Exclusive | None:
+    with unobserved() as torch:
+        if type(tensor) is not torch.Tensor or tensor.is_nested:
+            return None
+        if not torch._C._has_storage(tensor):
+            return None
+        storage = torch._C._storage_address(tensor)
+        if tensor._use_count() > 1 or torch._C._storage_Use_Count(storage) > 1:
+            return None
+        if tensor.requires_grad or tensor.is_inference() or not tensor.is_contiguous():
+            return None
+        if not is_plain_allocation(storage):
+            return None
+        return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes, False)
+
+
+def member_of(value: Any, key: object, *, is_item: bool) -> Any:
+    nn = sys.modules["torch"].nn
+    if not is_instance(value, nn.Module):
+        raise LookupError(key)
+    state = stored_attributes(value)
+    members = {**state["_modules"], **state["_buffers"], **state["_parameters"]}
+    if is_item:
+        owner = next((c for c in base_classes(type(value)) if "__getitem__" in vars(c)), None)
+        if not any(owner is getattr(nn, name) for name in _CONTAINERS):
+            raise LookupError(key)
+        if type(key) is int:
+            is_list = owner is nn.ParameterList
+            return list(state["_parameters" if is_list else "_modules"].values())[key]
+    return members[key]
+
+
+def is_setter(method: Any) -> bool:
+    nn = sys.modules["torch"].nn
+    setters = [vars(getattr(nn, name))["__setitem__"] for name in _CONTAINERS]
+    return any(method is each for each in (nn.Module.__setattr__, nn.RNNBase.__setattr__, *setters))

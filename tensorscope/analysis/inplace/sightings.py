@@ -1,0 +1,103 @@
+"""Who would notice a write, by which path, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.expressions import summarise, write
+from tensorscope.analysis.inplace.routes import Routes
+from tensorscope.analysis.ledger import numbers
+from tensorscope.model.graph import PACKAGED, Role
+from tensorscope.model.units import format_bytes
+from tensorscope.model.writes import Affected, Reason
+
+_MOST_PER_HOLDER = 50
+_MOST_REASONS = 20
+
+
+class _Sighting(NamedTuple):
+    holder: int
+    edges: Sequence[int]
+    node: int
+
+
+class Sightings:
+    def __init__(self, routes: Routes) -> None:
+        self._routes, self._aliases = routes, routes.facts.aliases
+        self._exposures = routes.exposures(self._aliases)
+        self._sources = numbers(self._exposures)
+        self._leading = Reach(routes.ledger.reverse, self._sources, 0)
+        self._unlisted = 0
+        # Whether something else holds a container on the statement's way to its target.
+        self.shares_container = False
+        self._found = [each for holder in routes.observers for each in self._of(holder)]
+
+    def _of(self, holder: int) -> Iterator[_Sighting]:
+        routes = self._routes
+        is_variable = routes.heap.holders[holder].kind == "variable"
+        edges = self._exposures.get(holder, ()) if is_variable else ()
+        # There may be thousands of names for views, and these need no search.
+        if edges and edges[0] not in routes.named:
+            yield _Sighting(holder, edges, routes.graph.target(edges[0]))
+        elif holder in self._leading:
+            yield from self._search(holder)
+
+    def _search(self, holder: int) -> Iterator[_Sighting]:
+        """The target's own arrays count only by a path that avoids some edge of the named one."""
+        routes, own = self._routes, self._routes.facts.own
+        skip = routes.ledger.skip_for(holder) & PACKAGED
+        seen: set[int] = set()
+        for attempt, avoided in enumerate([*reversed(routes.named), None]):
+            cut = routes.ignored if avoided is None else [avoided, *routes.ignored]
+            may_be_named = avoided is None and bool(routes.named)
+            reach = Reach(routes.graph, [holder], skip, within=self._leading, cut=cut)
+            for source in reach.among(self._sources):
+                for edge in self._exposures[source]:
+                    node = routes.graph.target(edge)
+                    if node in seen or edge == avoided or (node in own and may_be_named):
+                        continue
+                    seen.add(node)
+                    self.shares_container |= attempt > 0 and node in own
+                    if len(seen) > _MOST_PER_HOLDER:
+                        self._unlisted += 1
+                    else:
+                        yield _Sighting(holder, [*reach.path(source), edge], node)
+
+    def affected(self) -> tuple[Affected, ...]:
+        routes, found = self._routes, []
+        for holder, edges, node in self._found:
+            expression = routes.step(edges[0]) if len(edges) == 1 else write(routes.hops(edges))
+            nbytes = self._aliases[node].nbytes or 0
+            found.append(Affected(routes.heap.holders[holder], expression, nbytes))
+        return tuple(dict.fromkeys(found))
+
+    def reasons(self) -> Iterator[Reason]:
+        certain = [each for each in self._found if self._aliases[each.node].nbytes is not None]
+        for sighting in certain[:_MOST_REASONS]:
+            yield Reason("shared", self._effect(sighting))
+        if rest := len(certain[_MOST_REASONS:]) + self._unlisted:
+            yield Reason("shared", f"it changes {rest:,} more")
+        doubtful = (each for each in self._found if self._aliases[each.node].nbytes is None)
+        if first := next(doubtful, None):
+            where = summarise(self._routes.hops(first.edges))
+            yield Reason("unknown", f"the strides of `{where}` are too irregular to check in time")
+
+    def _effect(self, sighting: _Sighting) -> str:
+        alias, hops = self._aliases[sighting.node], self._routes.hops(sighting.edges)
+        graphs = [index for index, hop in enumerate(hops) if hop.target.role is Role.AUTOGRAD]
+        if graphs:
+            tensor, saver = summarise(hops[: graphs[0] or 1]), hops[graphs[-1]].target.type
+            if alias.same_version and self._routes.is_saved(sighting.edges[-1]):
+                what = "this data" if alias.nbytes else "a tensor with the same version counter"
+                return f"backward() through `{tensor}` would raise, as {saver} saved {what}"
+            return f"backward() through `{tensor}` would be silently wrong, as {saver} saved this"
+        where = summarise(hops)
+        if not alias.nbytes:
+            if alias.fragile:
+                return f"`{where}` shares the version counter, so using it with gradients raises"
+            return f"`{where}` is the same object, and changes too"
+        whole = self._routes.heap.kind(sighting.node).nbytes
+        share = f" of {format_bytes(whole)}" if whole > alias.nbytes else ""
+        return f"this write also changes `{where}` ({format_bytes(alias.nbytes)}{share})"

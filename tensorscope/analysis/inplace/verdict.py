@@ -1,0 +1,76 @@
+"""Weigh every reason, and choose the verdict and its fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tensorscope.analysis.inplace.ownership import blockers_of, buffers_of, doubts_about
+from tensorscope.analysis.inplace.routes import Routes
+from tensorscope.analysis.inplace.sightings import Sightings
+from tensorscope.analysis.inplace.strips import strips_of
+from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.why import release_steps
+from tensorscope.model.findings import Path
+from tensorscope.model.units import format_bytes
+from tensorscope.model.writes import PRECEDENCE, Affected, Reason, Strip, Verdict, WriteFacts
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    affected: tuple[Affected, ...]
+    fix: str | None
+    reusable: bool
+    blockers: tuple[Path, ...]
+    strips: tuple[Strip, ...]
+
+
+def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
+    routes = Routes(ledger, facts)
+    sightings, buffers = Sightings(routes), buffers_of(routes)
+    blockers = blockers_of(buffers, routes)
+    own_holder = facts.named[0][0] if facts.named else None
+    causes = [holder for holder in ledger.holders_of(facts.causes) if holder != own_holder]
+
+    reasons = [*facts.reasons, *sightings.reasons(), *doubts_about(buffers, routes)]
+    if facts.needs_sole_reference and blockers:
+        others = _listed(path.summary for path in blockers)
+        text = f"NumPy does not resize an array that {others} also refers to"
+        reasons.append(Reason("forbidden", text))
+    if causes:
+        others = _listed(ledger.named(causes))
+        reasons.append(Reason("copies", f"the block is shared with {others}"))
+    reasons.sort(key=lambda reason: PRECEDENCE.index(reason.verdict))
+    verdict = reasons[0].verdict if reasons else "safe"
+    if verdict in ("forbidden", "copies"):
+        # What was unproven about writing in place no longer matters.
+        reasons = [reason for reason in reasons if reason.verdict != "unknown"]
+
+    fix = facts.fixes.get(verdict)
+    if verdict == "copies":
+        fix = "\n".join(release_steps(ledger, causes)[0]) or None
+    elif verdict == "shared" and sightings.shares_container:
+        fix = None  # whoever shares the container would see a copy that is stored there too
+    is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
+    return Answer(
+        verdict=verdict,
+        reasons=tuple(dict.fromkeys(reason.text for reason in reasons)) or (_why_safe(facts),),
+        affected=sightings.affected(),
+        fix=fix,
+        reusable=bool(buffers) and not (blockers or is_doubtful) and ledger.are_exact(buffers),
+        blockers=blockers,
+        strips=tuple(strips_of(routes)),
+    )
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join([f"`{name}`" for name in names][:_MOST_NAMED])
+
+
+def _why_safe(facts: WriteFacts) -> str:
+    size = f"{format_bytes(facts.written_bytes)} " if facts.written_bytes else ""
+    return f"it writes {size}in place, and nothing else changes"

@@ -1,0 +1,58 @@
+"""The same computation as a statement's, made in memory that is the target's alone."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from functools import partial
+
+from tensorscope.adapters.writes.protocol import Operand, Plan, Source
+from tensorscope.capture.writes.resolve import Place, Resolver
+from tensorscope.model.writes import Verdict
+
+
+def fixes_for(
+    statement: ast.stmt, place: Place, plan: Plan, resolver: Resolver
+) -> dict[Verdict, str]:
+    if plan.fix is not None:
+        fix = None if plan.refuses_operand else plan.fix(_source(statement, place, resolver))
+        return {} if fix is None else {"forbidden": fix}
+    if not plan.copy or place.stored_obstacle:
+        return {}
+    name = ast.unparse(place.stored)
+    fix = None
+    if not (plan.refuses_operand or plan.spoils_own_graph):
+        is_bare = isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call)
+        fix = f"{name} = {name}{plan.copy}" + ("" if is_bare else f"\n{ast.unparse(statement)}")
+    if isinstance(statement, ast.AugAssign) and statement.target is place.stored:
+        result = ast.BinOp(statement.target, statement.op, statement.value)
+        if _suits(result, plan, resolver) or (fix is None and not plan.refuses_operand):
+            fix = f"{name} = {ast.unparse(result)}"
+    return {} if fix is None else dict.fromkeys(("shared", "unknown", "forbidden"), fix)
+
+
+def _suits(result: ast.BinOp, plan: Plan, resolver: Resolver) -> bool:
+    """Whether `x = x + y` works, and keeps the dtype unless that is why `x += y` fails."""
+    before, after = resolver.operand(result.left), resolver.operand(result)
+    if before is None or resolver.operand(result.right) is None:
+        return True
+    return after is not None and (plan.refuses_operand or _dtype(after) == _dtype(before))
+
+
+def _dtype(operand: Operand) -> str:
+    return str(getattr(operand.sample, "dtype", ""))
+
+
+def _source(statement: ast.stmt, place: Place, resolver: Resolver) -> Source:
+    index = value = ""
+    match statement:
+        case ast.Assign([ast.Subscript() as target]) | ast.AugAssign(ast.Subscript() as target):
+            if target.value is place.stored and not place.stored_obstacle:
+                bare = ast.Subscript(ast.Name(""), target.slice)
+                index, value = ast.unparse(bare)[1:-1], ast.unparse(statement.value)
+    imports = partial(_import_line, resolver)
+    return Source(ast.unparse(statement), ast.unparse(place.stored), index, value, imports)
+
+
+def _import_line(resolver: Resolver, module: str) -> str:
+    return "" if resolver.value(ast.Name(module)) is sys.modules[module] else f"import {module}\n"

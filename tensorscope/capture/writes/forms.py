@@ -1,0 +1,214 @@
+"""The forms that a write can take: which expression is its target, and what is done to that."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tensorscope.adapters import writes
+from tensorscope.adapters.writes.numpy import is_ufunc
+from tensorscope.adapters.writes.protocol import NotAWrite, Write
+from tensorscope.capture.writes.arithmetic import OPERATORS
+from tensorscope.capture.writes.inputs import calls_in, calls_user_code, inputs_of, name_of
+from tensorscope.capture.writes.resolve import Place, Resolver, needs_running
+from tensorscope.errors import UsageError
+from tensorscope.model.writes import Reason, Undecided
+
+_SEVERAL_TARGETS = "This writes to several targets. Ask about one at a time."
+
+
+class Form(NamedTuple):
+    place: Place
+    writes: list[Write]  # several in a chain such as x.mul_(2).add_(1)
+    reasons: Sequence[Reason] = ()  # what Python itself adds to the library's
+
+
+class FormReader:
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+
+    def read(self, statement: ast.stmt) -> Form:
+        """Raises NotAWrite, or Undecided."""
+        match statement:
+            case ast.AugAssign(target, op, value):
+                return self._into(target, Write("operator", OPERATORS[type(op)]), [value])
+            case ast.Assign([ast.Subscript() as target], value):
+                parent = self._resolver.place(target.value)
+                return self._indexed(parent, target, Write("assign"), [value])
+            case ast.Assign([ast.Attribute() as target], value) if self._is_filled(target):
+                return self._into(target, Write("assign"), [value])
+            case ast.Assign(targets) if any(map(_has_subscript, targets)):
+                raise UsageError(_SEVERAL_TARGETS)
+            case ast.Expr(ast.Call() as call) | ast.Assign(_, ast.Call() as call):
+                return self._call(call)
+            case ast.Expr(ast.Name() | ast.Attribute() | ast.Subscript() as target):
+                return self._into(target, Write("any"), [])
+        raise NotAWrite
+
+    def _is_filled(self, attribute: ast.Attribute) -> bool:
+        owner = self._resolver.target(attribute.value)
+        return owner is not None and owner.setter(attribute.attr) == "writes"
+
+    def _into(self, target: ast.expr, write: Write, operands: list[ast.expr]) -> Form:
+        """A last index selects elements of an array, but an array from any other container."""
+        if isinstance(target, ast.Subscript):
+            parent = self._resolver.place(target.value)
+            index = self._resolver.literal(target.slice)
+            if parent.target and not parent.target.stores_object_at(index):
+                return self._indexed(parent, target, write, operands)
+            place = self._resolver.item(parent, target)
+            if parent.target and not place.target:
+                return self._indexed(parent, target, write, operands)
+        else:
+            place = self._resolver.place(target)
+        form = self._form(place, write, operands)
+        # After an in-place operator, Python assigns the result to where it found the target.
+        if write.how == "operator" and place.obstacle:
+            return form._replace(reasons=[*form.reasons, place.obstacle])
+        return form
+
+    def _indexed(
+        self, parent: Place, target: ast.Subscript, write: Write, operands: list[ast.expr]
+    ) -> Form:
+        write = replace(write, index=self._resolver.literal(target.slice))
+        form = self._form(parent, write, operands)
+        return form._replace(reasons=[*form.reasons, *self._further_writes([target.slice])])
+
+    def _form(
+        self, place: Place, write: Write, operands: list[ast.expr], options: Sequence[ast.expr] = ()
+    ) -> Form:
+        resolver, read = self._resolver, [*operands, *options]
+        write = replace(
+            write,
+            operands=[resolver.operand(node) for node in operands],
+            inputs=[each for node in read for each in inputs_of(node, resolver)],
+            calls_user_code=calls_user_code(read, resolver),
+        )
+        return Form(place, [write], self._further_writes(read))
+
+    def _further_writes(self, nodes: list[ast.expr]) -> list[Reason]:
+        return [
+            Reason("unknown", f"`{ast.unparse(call)}` may write too: ask about that by itself")
+            for call in calls_in(nodes)
+            if self._may_write(call)
+        ]
+
+    def _may_write(self, call: ast.Call) -> bool:
+        name = name_of(call.func)
+        if name.endswith("_") and not name.endswith("__") and not self._is_free_function(call.func):
+            return True
+        keywords = self._literals(_keywords(call))
+        if keywords.get("out") is not None or keywords.get("inplace") is True:
+            return True
+        function = self._resolver.value(call.func)
+        has_output = is_ufunc(function) and len(call.args) > function.nin
+        return has_output or writes.writes_first_argument(function, keywords)
+
+    def _is_free_function(self, function: ast.expr) -> bool:
+        """Whether it is a function by name or in a module, and not a method of some array."""
+        if not isinstance(function, ast.Attribute):
+            return True
+        owner = self._resolver.find(function.value)
+        return owner is not None and owner.target is None
+
+    def _literals(self, nodes: dict[str, ast.expr]) -> dict[str, object]:
+        return {name: self._resolver.literal(node) for name, node in nodes.items()}
+
+    def _call(self, call: ast.Call) -> Form:
+        resolver, callee, keywords = self._resolver, call.func, _keywords(call)
+        write = Write(
+            "method",
+            name_of(callee),
+            arguments=tuple(map(resolver.literal, call.args)),
+            keywords=self._literals(keywords),
+        )
+        if not isinstance(callee, ast.Attribute) or self._is_free_function(callee):
+            return self._function(call, replace(write, how="function"))
+        if write.keywords.get("out") is not None:
+            if resolver.operand(callee.value) is None:
+                raise _opaque(callee)
+            out = keywords.pop("out")
+            write = replace(write, how="function")
+            return self._out(out, write, [callee.value, *call.args], keywords)
+        if isinstance(callee.value, ast.Call) and write.name.endswith("_"):
+            return self._chained(callee.value, write, call.args, keywords)
+        return self._form(resolver.place(callee.value), write, call.args, [*keywords.values()])
+
+    def _chained(
+        self, first: ast.Call, write: Write, operands: list[ast.expr], keywords: dict[str, ast.expr]
+    ) -> Form:
+        """In x.mul_(2).add_(1), every call writes to what the first does."""
+        try:
+            before = self._call(first)
+            if before.place.target is None:
+                raise NotAWrite
+            before.place.target.plan(before.writes[-1])
+        except NotAWrite:
+            raise needs_running(first) from None
+        last = self._form(before.place, write, operands, [*keywords.values()])
+        earlier = [replace(each, is_followed=True) for each in before.writes]
+        chain = [*earlier, replace(last.writes[0], earlier=earlier)]
+        return Form(before.place, chain, [*before.reasons, *last.reasons])
+
+    def _function(self, call: ast.Call, write: Write) -> Form:
+        function = self._resolver.place(call.func).value
+        if not writes.is_library_function(function):
+            if self._may_write(call):
+                raise _opaque(call.func)
+            raise NotAWrite
+        write = replace(write, function=function)
+        positional, keywords = list(call.args), _keywords(call)
+        if is_ufunc(function) and len(positional) > function.nin:
+            positional, outputs = positional[: function.nin], positional[function.nin :]
+            keywords["out"] = ast.Tuple(outputs)
+        # `out` and `inplace` may be given by position, and the first argument by name.
+        names = _parameters(function)
+        keywords |= {
+            n: a for n, a in zip(names, positional, strict=False) if n in ("out", "inplace")
+        }
+        if not positional and names and names[0] in keywords:
+            positional = [keywords.pop(names[0])]
+
+        out = keywords.pop("out", None)
+        if out is not None and self._resolver.literal(out) is not None:
+            return self._out(out, write, [each for each in positional if each is not out], keywords)
+        if not positional or not writes.writes_first_argument(function, self._literals(keywords)):
+            raise NotAWrite
+        place = self._resolver.place(positional[0])
+        return self._form(place, write, positional[1:], [*keywords.values()])
+
+    def _out(
+        self, out: ast.expr, write: Write, operands: list[ast.expr], keywords: dict[str, ast.expr]
+    ) -> Form:
+        if isinstance(out, ast.Tuple):
+            if len(out.elts) != 1:
+                raise UsageError(_SEVERAL_TARGETS)
+            out = out.elts[0]
+        write = replace(write, is_out=True)
+        return self._form(self._resolver.place(out), write, operands, [*keywords.values()])
+
+
+def _opaque(function: ast.expr) -> Undecided:
+    return Undecided(f"only running `{ast.unparse(function)}` shows what it writes to")
+
+
+def _keywords(call: ast.Call) -> dict[str, ast.expr]:
+    return {each.arg or "": each.value for each in call.keywords}
+
+
+def _has_subscript(target: ast.expr) -> bool:
+    if isinstance(target, ast.Tuple | ast.List):
+        return any(map(_has_subscript, target.elts))
+    return isinstance(target, ast.Subscript)
+
+
+def _parameters(function: Any) -> list[str]:
+    """The names of a library function's positional parameters, where it tells them."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

@@ -1,0 +1,66 @@
+"""Make a write for real, and see what it changes."""
+
+import sys
+import types
+
+import numpy as np
+
+import tensorscope as ts
+
+
+def gradients(tensor):
+    """None for a tensor without a graph."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch is None or not isinstance(tensor, torch.Tensor) or tensor.grad_fn is None:
+            return None
+        leaves, pending = [], [tensor.grad_fn]
+        while pending:
+            node = pending.pop()
+            leaves += [node.variable] if hasattr(node, "variable") else []
+            pending += [child for child, _ in node.next_functions if child is not None]
+        found = torch.autograd.grad(tensor.sum(), leaves, retain_graph=True, allow_unused=True)
+        return sorted(
+            round(each.sum().item(), 9) for each in found if each is not None and each.any()
+        )
+    except RuntimeError:
+        return "raises"
+
+
+def contents(value):
+    """Plain data that changes whenever anything that can be read from the value does."""
+    if isinstance(value, types.ModuleType | type):
+        return None
+    if isinstance(value, types.FunctionType):
+        return contents([value.__defaults__, [c.cell_contents for c in value.__closure__ or ()]])
+    if isinstance(value, dict):
+        return contents(list(value.values()))
+    if isinstance(value, list | tuple):
+        return [contents(item) for item in value]
+    if isinstance(value, ts.Tensor):
+        try:
+            return contents(np.from_dlpack(value))
+        except ts.OwnershipError:
+            return "released"
+    if hasattr(value, "state_dict"):
+        return contents(value.state_dict())
+    if hasattr(value, "toarray"):
+        return contents(value.toarray())
+    if hasattr(value, "tolist"):
+        return repr(value.tolist()), gradients(value)
+    return str(value)
+
+
+def write(namespace, statement):
+    """Returns whether it raised, and the names whose values or gradients changed."""
+
+    def observe():
+        return {name: contents(value) for name, value in namespace.items() if name[0] != "_"}
+
+    before, raised = observe(), False
+    try:
+        exec(statement, namespace)
+    except Exception:
+        raised = True
+    after = observe()
+    return raised, {name for name in before if before[name] != after[name]}
