@@ -14,10 +14,13 @@ ctypedef Statistics (*Mallinfo)() noexcept nogil
 ctypedef int (*Trim)(size_t) noexcept nogil
 
 
-def free_bytes():
-    """None if the allocator does not tell."""
+def used_and_free_bytes():
+    """None if the allocator does not tell. Pages that it has given back still count as free."""
     cdef Mallinfo mallinfo2 = <Mallinfo>dlsym(RTLD_DEFAULT, "mallinfo2")
-    return mallinfo2().fordblks if mallinfo2 else None
+    if not mallinfo2:
+        return None
+    cdef Statistics now = mallinfo2()
+    return now.uordblks + now.hblkhd, now.fordblks
 
 
 def trim():

@@ -14,6 +14,7 @@ from tensorscope.adapters.polars import PolarsAdapter
 from tensorscope.adapters.primitives import PrimitivesAdapter
 from tensorscope.adapters.protocol import Adapter
 from tensorscope.adapters.pyarrow import PyarrowAdapter
+from tensorscope.adapters.sklearn import SklearnAdapter
 from tensorscope.adapters.stdlib import StdlibAdapter
 from tensorscope.adapters.torch import TorchAdapter
 
@@ -29,6 +30,7 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     PolarsAdapter,
     JaxAdapter,
     PillowAdapter,
+    SklearnAdapter,
     MatplotlibAdapter,
     DaskAdapter,
     DlpackAdapter,

@@ -89,6 +89,13 @@ class Ledger:
         sizes = self._buffers(lambda origin: not origin.exact and not origin.mapped)[1]
         return sizes, self._ownership.totals(self._dominators.retained(sizes))[0]
 
+    @cached_property
+    def _mapped(self) -> Numbers:
+        return self._ownership.totals(self._dominators.retained(self.mapped_sizes))[0]
+
+    def mapped_bytes_of(self, holder: int) -> int:
+        return self._mapped[holder] if self.mappings else 0
+
     def is_exact(self, holder: int) -> bool:
         return self._bounds[1][holder] == 0
 

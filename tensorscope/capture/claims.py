@@ -65,7 +65,7 @@ def resolve_claims(scene: Scene) -> None:
                 overlaps[index].lenders.append((node, address, nbytes))
                 index += 1
         for overlap in overlaps:
-            _resolve(scene, overlap, device == "cpu" and mappings.is_file(overlap.start))
+            _resolve(scene, overlap, mappings)
 
 
 def _lenders(scene: Scene) -> Iterator[tuple[int, str, int, int]]:
@@ -94,17 +94,9 @@ def _overlaps(claims: list[Claim]) -> list[_Overlap]:
     return overlaps
 
 
-def _resolve(scene: Scene, overlap: _Overlap, mapped: bool) -> None:
+def _resolve(scene: Scene, overlap: _Overlap, mappings: Mappings) -> None:
     heap = scene.heap
-    buffer = overlap.owner
-    if buffer is None:
-        nbytes = overlap.end - overlap.start
-        widest = max(overlap.claims, key=attrgetter("nbytes", "exact"))
-        exact = widest.exact and widest.nbytes == nbytes
-        buffer = heap.virtual(_BUFFER)
-        origin = heap.origin(widest.device, widest.library, exact, mapped)
-        heap.own(buffer, origin, overlap.start, nbytes)
-
+    buffer = _new_buffer(scene, overlap, mappings) if overlap.owner is None else overlap.owner
     if overlap.owner is None and all(claim.leak for claim in overlap.claims):
         heap.add_unexplained(overlap.claims[0].node, 1)
 
@@ -119,6 +111,24 @@ def _resolve(scene: Scene, overlap: _Overlap, mapped: bool) -> None:
         elif lender is None and not claim.settled:
             # Every reference to the owner is accounted for, so this only looks at its memory.
             heap.link(claim.node, buffer, "", _BY_ADDRESS | BORROWED)
+
+
+def _new_buffer(scene: Scene, overlap: _Overlap, mappings: Mappings) -> int:
+    heap, nbytes = scene.heap, overlap.end - overlap.start
+    widest = max(overlap.claims, key=attrgetter("nbytes", "exact"))
+    exact = widest.exact and widest.nbytes == nbytes
+    mapped = widest.device == "cpu" and mappings.is_file(overlap.start)
+    buffer = heap.virtual(_BUFFER)
+    heap.own(
+        buffer, heap.origin(widest.device, widest.library, exact, mapped), overlap.start, nbytes
+    )
+
+    # Weights are often loaded this way, and training then turns them into memory.
+    if mapped and (copied := mappings.copied_bytes(overlap.start, overlap.end)):
+        pages = heap.virtual(_BUFFER)
+        heap.own(pages, heap.origin("cpu", widest.library), 0, copied)
+        heap.link(buffer, pages, "", HIDDEN | VIEW)
+    return buffer
 
 
 def _lender_for(claim: Claim, overlap: _Overlap, starting_at: dict[int, int]) -> int | None:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import mmap
 from bisect import bisect_right
+from contextlib import suppress
 from typing import NamedTuple
 
 # These look like files, but their pages are memory.
 _MEMORY_FILES = (b"/dev/", b"/memfd:", b"/SYSV", b"/anon_hugepage", b"/run/shm/")
+
+
+# For each page, /proc/self/pagemap has a word whose top byte says where the page is.
+_PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
+_IS_COPY = bytes(bool(top & (_PRESENT | _SWAPPED)) and not top & _OF_A_FILE for top in range(256))
+_PAGES_AT_ONCE = 1 << 17
 
 
 class _Mapping(NamedTuple):
@@ -15,6 +23,7 @@ class _Mapping(NamedTuple):
     first_start: int  # of the first mapping of the same shared memory
     is_file: bool
     is_shared: bool  # with a file, or with any process that knows its name
+    copies_on_write: bool
 
 
 class Mappings:
@@ -34,7 +43,8 @@ class Mappings:
             is_file = not path.startswith(_MEMORY_FILES)
             is_shared = permissions.endswith(b"s") and not path.startswith(b"/dev/zero")
             first_start = shared.setdefault(identity, start)
-            self._mappings.append(_Mapping(start, end, first_start, is_file, is_shared))
+            copies = permissions.startswith(b"rw") and permissions.endswith(b"p")
+            self._mappings.append(_Mapping(start, end, first_start, is_file, is_shared, copies))
         self._starts = [mapping.start for mapping in self._mappings]
 
     def _find(self, address: int) -> _Mapping | None:
@@ -48,6 +58,19 @@ class Mappings:
     def is_shared(self, address: int) -> bool:
         mapping = self._find(address)
         return mapping is not None and mapping.is_shared
+
+    def copied_bytes(self, start: int, end: int) -> int:
+        """How much of a private mapping has been written to, and so has become ordinary memory."""
+        mapping = self._find(start)
+        if mapping is None or not mapping.copies_on_write:
+            return 0
+        pages, copies = range(start // mmap.PAGESIZE, -(-end // mmap.PAGESIZE)), 0
+        with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
+            for first in pages[::_PAGES_AT_ONCE]:
+                file.seek(8 * first)
+                words = file.read(8 * min(_PAGES_AT_ONCE, pages.stop - first))
+                copies += words[7::8].translate(_IS_COPY).count(1)
+        return min(copies * mmap.PAGESIZE, end - start)
 
     def canonical(self, address: int) -> int:
         """One address for all the mappings of a byte of shared memory."""

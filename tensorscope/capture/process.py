@@ -16,6 +16,8 @@ except ImportError:
 
 # Less than a walk needs for each of the interpreter's blocks, on any heap of containers.
 _LEAST_BYTES_PER_BLOCK = 16
+# What such a block takes itself, in arenas that do not come from malloc.
+_USUAL_BYTES_PER_BLOCK = 80
 
 
 def resident_bytes() -> int:
@@ -23,7 +25,12 @@ def resident_bytes() -> int:
 
 
 def allocator_free_bytes() -> int | None:
-    return None if malloc is None else malloc.free_bytes()
+    """An estimate of what is free but still resident, which the allocator itself does not know."""
+    if malloc is None or (figures := malloc.used_and_free_bytes()) is None:
+        return None
+    (used, free), memory = figures, psutil.Process().memory_info()
+    small_objects = sys.getallocatedblocks() * _USUAL_BYTES_PER_BLOCK
+    return max(min(free, int(memory.rss - memory.shared) - used - small_objects), 0)
 
 
 def return_free_memory() -> None:

@@ -36,6 +36,7 @@ class Role(StrEnum):
     PARAMETER = "parameter"
     STORAGE = "storage"
     TABLE = "table"  # a data frame, series or Arrow table
+    COLUMNS = "columns"  # of a table; the detail has their labels
     LIST = "list"
     DEQUE = "deque"
     TUPLE = "tuple"
@@ -52,6 +53,7 @@ class Role(StrEnum):
     HOOK = "hook"
     OPTIMIZER = "optimizer"
     AUTOGRAD = "autograd"
+    STORE = "store"  # has many like buffers by design: a dataset, a fitted estimator
     FIGURES = "figures"  # a registry of open figures
 
 
@@ -169,7 +171,7 @@ class HeapGraph:
 
     def remainder(self, buffer_bytes: int) -> Remainder:
         rest = max(self.process.resident_bytes - buffer_bytes, 0)
-        # The allocator also counts free pages that it has given back, so its figure is a ceiling.
+        # The allocator's figure is an estimate, and must leave room for the objects.
         room = max(rest - sum(self.first_object_bytes), 0)
         free = min(self.process.allocator_free_bytes or 0, room)
         return Remainder(rest - free, free)
