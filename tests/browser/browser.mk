@@ -1,7 +1,7 @@
 FRONT_END_SOURCES := $(shell find labextension/src labextension/schema -type f) \
 	$(wildcard labextension/*.json labextension/*.mjs)
 
-.PHONY: test-browser test-front-end lint-front-end bench-widgets screenshots
+.PHONY: test-browser test-front-end lint-front-end bench-widgets soak screenshots
 
 # An editable install copies the extension, so it has to be repeated after a change.
 $(VENV)/.installed-browser $(VENV)/.installed-lab: $(FRONT_END_SOURCES)
@@ -17,6 +17,9 @@ lint-front-end: setup-browser ## Check the TypeScript with tsc, ESLint and Prett
 
 bench-widgets: setup-browser ## Measure the widgets' messages and first paint
 	$(PYTHON) tests/benchmarks/widgets.py
+
+soak: setup-browser ## Run 1,000 cells with the panel open, and watch the kernel's memory
+	$(PYTHON) tests/benchmarks/soak.py
 
 screenshots: setup-test setup-browser ## Photograph the views for the manual
 	$(PYTHON) tests/browser/screenshots.py
