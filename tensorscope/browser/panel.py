@@ -58,7 +58,7 @@ class _Host:
             self._pages.remove(page)
 
     def _after_cell(self, result: Any) -> None:
-        if result and result.execution_count and (cell_id := result.info.cell_id):
+        if result and result.execution_count and (cell_id := _cell_id(result)):
             self._cell_ids.append((result.execution_count, cell_id))
         if self._pages:
             PACER.soon(self.announce)
@@ -94,6 +94,10 @@ class _Host:
             magic.stop()
         elif not (magic.recording and magic.recording.is_open):
             magic.start(parse_size(magic.min_bytes), cuda=False, in_cell=False)
+
+
+def _cell_id(result: Any) -> str | None:
+    return getattr(result.info, "cell_id", None)  # which early IPython 8 lacks
 
 
 def _is_track_magic(configurable: object) -> bool:

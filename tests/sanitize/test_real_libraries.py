@@ -37,6 +37,7 @@ TORCH_CALLS = {
 }
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 really crashes when allocations fail")
 @pytest.mark.parametrize("name", NUMPY_CALLS)
 def test_numpy_call(name):
     function, *args = NUMPY_CALLS[name]

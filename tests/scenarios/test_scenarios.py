@@ -4,6 +4,7 @@ import functools
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,22 @@ def scores(file_name):
     return subprocess.run(command, capture_output=True, text=True, timeout=900).stdout
 
 
+@functools.cache
+def has_old_libraries():
+    recorded_with = {"ipython": 9, "pandas": 3}
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    return any(
+        int(installed[name].partition(".")[0]) < major
+        for name, major in recorded_with.items()
+        if name in installed
+    )
+
+
+def holds_without_tensorscope(case):
+    command = [sys.executable, CASES / "verify.py", case["name"]]
+    return subprocess.run(command, capture_output=True, timeout=300).returncode == 0
+
+
 def cases_of(file_name):
     cases = tomllib.loads((CASES / file_name).read_text())["case"]
     return [pytest.param(file_name, case, id=case["name"]) for case in cases]
@@ -28,6 +45,8 @@ def cases_of(file_name):
 def test_scenario(file_name, case):
     for module in case["needs"]:
         pytest.importorskip(module)
+    if has_old_libraries() and not holds_without_tensorscope(case):
+        pytest.skip("the recorded outcome is not what these versions do")
     before, found, after = scores(file_name).partition(f" {case['name']}: ")
     assert found, scores(file_name)
     assert before.rpartition("\n")[2].strip() == "ok", after[:2000]

@@ -46,7 +46,9 @@ class Kernel:
                 reply.data.append(content["data"])
                 reply.text += content["data"]["text/plain"] + "\n"
 
-        done = self._client.execute_interactive(source, output_hook=collect, timeout=120)["content"]
+        # Without a reader at the keyboard, results are shown plainly, whatever was built.
+        options = {"allow_stdin": False, "output_hook": collect, "timeout": 120}
+        done = self._client.execute_interactive(source, **options)["content"]
         reply.cell, reply.error = done["execution_count"], done.get("ename")
         assert may_fail or not reply.error, "\n".join(done["traceback"])
         return reply

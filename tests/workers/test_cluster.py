@@ -9,7 +9,10 @@ import pytest
 import tensorscope as ts
 from tensorscope.api.remote import load, snapshot_workers
 
-distributed = pytest.importorskip("distributed")
+try:
+    import distributed
+except ImportError:
+    pytestmark = pytest.mark.skip(reason="distributed is not installed")
 
 MB = 1_000_000
 
