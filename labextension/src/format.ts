@@ -31,6 +31,9 @@ export function percent(part: number, whole: number): string {
 
 export function place(site: Site): string {
   const where = site.cell === null ? (site.file ?? "an unknown place") : `In[${site.cell}]`;
+  if (site.first_seen) {
+    return `${where} or earlier`;
+  }
   return site.line === null ? where : `${where} line ${site.line}`;
 }
 

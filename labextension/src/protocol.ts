@@ -18,6 +18,7 @@ const Site = v.object({
   cell: v.nullable(amount),
   line: v.nullable(amount),
   function: v.nullable(text),
+  first_seen: v.optional(flag),
 });
 
 const Finding = v.object({
@@ -128,6 +129,7 @@ const Graph = v.object({
   fix: v.nullable(text),
   advice: v.array(text),
   spared: v.optional(amount),
+  objects: v.optional(amount),
   findings: v.array(Finding),
 });
 

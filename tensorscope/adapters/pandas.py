@@ -5,11 +5,18 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
-from tensorscope.adapters.stored import stored_attributes, type_name
-from tensorscope.model.graph import Kind, Role
+from tensorscope.adapters.stored import is_instance, stored_attributes, type_name
+from tensorscope.model.graph import SUBJECT, Kind, Role
+
+# copy() shares the index and any Arrow column, and so does taking rows in their own order.
+_TAKE = f"{SUBJECT}.iloc[::-1].take(range(len({SUBJECT}))[::-1])"
+_FEW_ROWS = 1000
+_MOST_LABELS = 3
+_LONGEST_LABEL = 30
 
 
 class PandasAdapter(Adapter):
@@ -17,7 +24,10 @@ class PandasAdapter(Adapter):
     module = "pandas.core.api"
 
     def readers(self) -> Mapping[type, Reader]:
-        return {sys.modules["pandas._libs.hashtable"].HashTable: self._read_hash_table}
+        return {
+            sys.modules["pandas._libs.hashtable"].HashTable: self._read_hash_table,
+            sys.modules["pandas._libs.internals"].BlockManager: self._read_manager,
+        }
 
     def describers(self) -> Mapping[type, Describer]:
         api = sys.modules[self.module]
@@ -36,6 +46,19 @@ class PandasAdapter(Adapter):
             arrays.NDArrayBacked: ("_ndarray",),
         }
 
+    def _read_manager(self, node: int, manager: Any) -> None:
+        """Say which columns each block has, since paths only number the blocks."""
+        api, axes = sys.modules[self.module], manager.axes
+        if len(axes) != 2 or len(axes[1]) < _FEW_ROWS or type(axes[0]) is not api.Index:
+            return
+        for block in manager.blocks:
+            labels = [axes[0][position] for position in islice(block.mgr_locs, _MOST_LABELS)]
+            if all(type(label) is str for label in labels):
+                more = ", …" if len(block.mgr_locs) > len(labels) else ""
+                detail = ", ".join(repr(label[:_LONGEST_LABEL]) for label in labels) + more
+                kind = Kind(type_name(type(block)), Role.COLUMNS, detail)
+                self.scene.heap.describe(self.scene.heap.node(block), kind)
+
     def _read_hash_table(self, node: int, table: Any) -> None:
         # The first look-up in an index builds this table, which is often larger than the index.
         heap = self.scene.heap
@@ -46,6 +69,18 @@ class PandasAdapter(Adapter):
 
 def _describe(name: str, table: object) -> Kind:
     manager = stored_attributes(table).get("_mgr")
+    if manager is None:
+        return Kind(type_name(type(table)), Role.TABLE, f"{name}[]")
     # The manager's axes are reversed. Their lengths involve no data.
-    shape = "" if manager is None else ", ".join(str(len(axis)) for axis in manager.axes[::-1])
-    return Kind(type_name(type(table)), Role.TABLE, f"{name}[{shape}]", copy=".copy()")
+    shape = [len(axis) for axis in manager.axes[::-1]]
+    copy = ".copy()" if _copies_deeply(manager) else _TAKE if shape[0] > 1 else ""
+    return Kind(type_name(type(table)), Role.TABLE, f"{name}{shape}", copy=copy)
+
+
+def _copies_deeply(manager: Any) -> bool:
+    has_arrow = any(is_instance(block.values, _arrow_array()) for block in manager.blocks)
+    return not has_arrow and is_instance(manager.axes[-1], sys.modules["pandas"].RangeIndex)
+
+
+def _arrow_array() -> Any:
+    return sys.modules["pandas.core.arrays"].ArrowExtensionArray

@@ -12,16 +12,19 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from tensorscope._native.graph import weights
+from tensorscope.analysis.expressions import step_shape
 from tensorscope.analysis.overview import heaviest_place
 from tensorscope.analysis.trails import Trail, Trails
 from tensorscope.model.findings import Finding, Holder
+from tensorscope.model.graph import GRAPH_STEP
 from tensorscope.model.units import format_bytes, plural
 
 # The interpreter's own caches, and a shell's history, come and go by less than this.
 _SMALLEST_OBJECT_GROWTH = 100_000
+_GRAPH_ADVICE = " That is an autograd graph: keep .item() or .detach(), or use torch.no_grad()."
 
-# A holder, and a trail's shape or None for the holder's Python objects.
-_Place = tuple[Holder, int | None]
+# A holder, with a trail's shape, the path to autograd graphs, or None for its Python objects.
+_Place = tuple[Holder, int | str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,7 @@ class Growth:
     where: str
     count: int  # of buffers; 0 for Python objects
     bounded: bool  # whether it lies in a container that evicts old items
+    advice: str = ""
 
 
 def _trails_by_place(trails: Trails, holders: set[Holder]) -> dict[_Place, Trail]:
@@ -81,24 +85,33 @@ def _buffer_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
     def net(change: Counter[int]) -> int:
         return sum(size * count for size, count in change.items())
 
-    growth = {}
+    growth: dict[_Place, Growth] = {}
     for place in sorted(after, key=lambda place: (-net(changes[place]), after[place].holder)):
         gained = +changes[place] & spare
         spare.subtract(gained)
-        nbytes = net(gained) - net(-changes[place])
-        if nbytes > 0:
-            trail, count = after[place], gained.total()
-            where = trail.summary_of(trail.outer_view())
-            finding = Finding(
-                kind="growth",
-                message=f"`{where}` grew by {format_bytes(nbytes)}, in {plural(count, 'buffer')}.",
-                nbytes=nbytes,
-                holders=(trail.named_holder,),
-                site=later.ledger.site_of(trail.members[0]),
-            )
-            bounded = any(hop.source.bounded for hop in trail.hops)
-            growth[place] = Growth(finding, where, count, bounded)
+        if (nbytes := net(gained) - net(-changes[place])) > 0:
+            _add_growth(growth, place, after[place], nbytes, gained.total())
     return growth
+
+
+def _add_growth(
+    growth: dict[_Place, Growth], place: _Place, trail: Trail, nbytes: int, count: int
+) -> None:
+    """The dozens of paths within a tensor's autograd graph are one place, with one remedy."""
+    steps = [hop.text for hop in trail.hops]
+    site, advice = trail.ledger.site_of(trail.members[0]), ""
+    if GRAPH_STEP in steps:
+        where, advice = trail.summary_of(steps.index(GRAPH_STEP) + 1), _GRAPH_ADVICE
+        place = place[0], step_shape(where.replace("[*]", "[0]"))
+    else:
+        where = trail.summary_of(trail.outer_view())
+    if larger := growth.get(place):
+        nbytes, count = nbytes + larger.finding.nbytes, count + larger.count
+        site = larger.finding.site
+    message = f"`{where}` grew by {format_bytes(nbytes)}, in {plural(count, 'buffer')}.{advice}"
+    finding = Finding("growth", message, nbytes, (trail.named_holder,), site)
+    bounded = any(hop.source.bounded for hop in trail.hops)
+    growth[place] = Growth(finding, where, count, bounded, advice)
 
 
 def _object_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
@@ -122,7 +135,9 @@ def steady_growth(series: Sequence[Trails]) -> list[Growth]:
         if all(place in step for step in steps):
             nbytes = sorted(step[place].finding.nbytes for step in steps)[(len(steps) - 1) // 2]
             what = "" if last.count else " of Python objects"
-            message = f"`{last.where}` grows by {format_bytes(nbytes)}{what} on every run."
+            message = (
+                f"`{last.where}` grows by {format_bytes(nbytes)}{what} on every run.{last.advice}"
+            )
             finding = replace(last.finding, kind="leak", message=message, nbytes=nbytes)
             steady.append(replace(last, finding=finding))
     return steady

@@ -16,6 +16,7 @@ from tensorscope.model.graph import INFERRED, VIEW, Kind, Role
 from tensorscope.model.units import format_bytes
 
 _NUMBER_KEY = re.compile(r"\['\d+'\]")
+_COMPARED = 4  # members that are looked at to describe them all
 
 
 class Trail:
@@ -77,13 +78,33 @@ class Trail:
 
     @property
     def description(self) -> str:
-        """`float32[5000, 5000]`, or `20 × float32[64, 512]`."""
+        """`float32[5000, 5000]`, `20 × float32[64, 512]` or `int64[1, 9000] in column 'id'`."""
+        return self._contents + self._columns
+
+    @property
+    def _columns(self) -> str:
+        if all(hop.target.role is not Role.COLUMNS for hop in self.hops):
+            return ""
+        hops = (hop for member in self.members[:_COMPARED] for hop in self._only(member).hops)
+        labels = {hop.target.detail: None for hop in hops if hop.target.role is Role.COLUMNS}
+        text = ", ".join(labels) + (", …" if len(self.members) > _COMPARED else "")
+        return f" in column{'s' if ', ' in text else ''} {text}"
+
+    @property
+    def _contents(self) -> str:
         count, sizes = len(self.members), self.ledger.sizes
         if count == 1:
             return str(self.kind)
-        if sizes[self.members[0]] == sizes[self.members[-1]]:
+        largest = format_bytes(sizes[self.members[0]])
+        if sizes[self.members[0]] != sizes[self.members[-1]]:
+            return f"{count:,} buffers of up to {largest}"
+        if all(self._only(member).kind == self.kind for member in self.members[-_COMPARED:]):
             return f"{count:,} × {self.kind}"
-        return f"{count:,} buffers of up to {format_bytes(sizes[self.members[0]])}"
+        return f"{count:,} buffers of {largest}"
+
+    def _only(self, member: int) -> Trail:
+        members = Numbers("I", [member])
+        return Trail(self.ledger, self.holder, self.reach, self._shapes, self.shape, members)
 
     def outer_view(self) -> int:
         """How many hops lead to the outermost array that views the first member."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import hops_of, summarise, write
@@ -18,6 +19,8 @@ MOST_PATHS = 50  # for each holder
 MOST_REFERRERS = 1000
 # A fix spares the holders that, together, keep no more than this share of its subject.
 _MOST_SPARED = 0.1
+# A share that three significant digits would not show.
+NEGLIGIBLE = 0.0005
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,7 @@ class Subject:
     nodes: Numbers
     nbytes: int
     is_buffers: bool
+    object_bytes: int = 0  # beside the buffers, if enough to matter
 
 
 def is_mostly_objects(buffer_bytes: int, object_bytes: int) -> bool:
@@ -37,12 +41,21 @@ def is_mostly_objects(buffer_bytes: int, object_bytes: int) -> bool:
 def subject_of(ledger: Ledger, node: int) -> Subject:
     reach = Reach(ledger.graph, [node], BORROWED)
     buffers, objects = reach.among(ledger.buffers), ledger.heap.node_object_bytes[node]
-    nbytes = ledger.total(buffers)
+    nbytes, mappings = ledger.total(buffers), reach.among(ledger.mappings)
+    if weights.total(ledger.mapped_sizes, mappings) > 20 * max(nbytes, objects):
+        return Subject(numbers([*buffers, *mappings]), nbytes, True)
     if not is_mostly_objects(nbytes, objects):
-        return Subject(buffers, nbytes, True)
-    if mappings := reach.among(ledger.mappings):
+        return Subject(buffers, nbytes, True, objects_beside(ledger, node, nbytes))
+    if mappings:
         return Subject(mappings, 0, True)
     return Subject(numbers([node]), objects + nbytes, False)
+
+
+def objects_beside(ledger: Ledger, node: int, buffer_bytes: int) -> int:
+    """A lower bound on the Python objects that a value holds, or 0 if they hardly add to it."""
+    reached = Reach(ledger.graph, [node], BORROWED | PACKAGED).nodes()
+    nbytes = max(weights.gather(ledger.heap.node_object_bytes, reached))
+    return nbytes if node not in ledger.holders and nbytes >= max(buffer_bytes / 10, 1e6) else 0
 
 
 def paths_to(trails: Trails, subject: Subject, holders: Sequence[int]) -> list[Path]:
@@ -122,7 +135,9 @@ def worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[int
             break
         spared.append(holder)
     chosen = [holder for holder in holders if holder not in spared]
-    return sorted(chosen, key=lambda holder: not names_target(holder)), kept_by(*spared)
+    left = kept_by(*spared)
+    left = left if left > ledger.total(nodes) * NEGLIGIBLE else 0
+    return sorted(chosen, key=lambda holder: not names_target(holder)), left
 
 
 def release_steps(ledger: Ledger, holders: Sequence[int]) -> tuple[list[str], list[str]]:

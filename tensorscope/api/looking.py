@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope._native.heap.table import IMMORTAL_COUNT
-from tensorscope.adapters.stored import type_name
+from tensorscope.adapters.stored import is_instance, type_name
 from tensorscope.analysis.findings import find_suspects
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import referrers_of
+from tensorscope.analysis.why import Subject, referrers_of
 from tensorscope.capture.heap import Forgetful, Watched, capture, capture_watching
-from tensorscope.capture.scope import caller_scope, checked_namespace, evaluate
-from tensorscope.model.findings import Holder
+from tensorscope.capture.scope import caller_scope, checked_namespace, evaluate, without_comment
+from tensorscope.errors import UsageError
+from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder
 from tensorscope.model.graph import HeapGraph
 from tensorscope.results.snapshot import Snapshot
 from tensorscope.results.why import Focus, Refs, Why, explain
@@ -36,6 +37,8 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
 
     A str is an expression, which is evaluated once, in `namespace` or else in the caller's scope.
     """
+    if type(target) is str and (holder := _holder_named(target.strip(), namespace)):
+        return _why_holder(holder, caller_scope(namespace).namespace)
     box = [target]
     del target
     with CollectorPause(), Forgetful(box):
@@ -76,6 +79,29 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
         )
 
 
+def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
+    """The holder that a report lists under this name, unless a variable of the user's has it."""
+    holder = next((each for each in (OUT, TRACEBACK, CYCLE, NATIVE) if each.name == name), None)
+    if holder is None:
+        return None
+    scope = caller_scope(namespace)
+    value = {**dict(dict.items(scope.globals)), **scope.locals}.get(name)
+    is_history = holder == OUT and value is dict.get(scope.globals, "_oh")
+    return holder if is_history or value is None or is_instance(value, ModuleType) else None
+
+
+def _why_holder(holder: Holder, namespace: dict[str, Any]) -> Why:
+    with CollectorPause():
+        trails = Trails(Ledger(capture(namespace)))
+        ledger = trails.ledger
+        node = max(ledger.nodes_of(holder), key=ledger.held.__getitem__, default=None)
+        if node is None or not ledger.held[node]:
+            raise UsageError(f"`{holder}` holds no buffer.")
+        subject = Subject(ledger.reach(node).among(ledger.buffers), ledger.held[node], True)
+        answer = explain(trails, find_suspects(trails), holder.name, node, node, subject)
+        return replace(answer, _expression=holder.name)
+
+
 class _Target(NamedTuple):
     heap: HeapGraph
     watched: Watched
@@ -89,7 +115,7 @@ def _capture_target(box: list[object], namespace: dict[str, Any] | None) -> _Tar
     scope = caller_scope(namespace)
     label, expression, variable = f"this {type_name(type(box[0]))}", None, None
     if type(box[0]) is str:
-        label = expression = str(box.pop()).strip()
+        label = expression = without_comment(str(box.pop()))
         box.append(evaluate(expression, scope))
         if expression not in scope.locals and scope.globals is scope.namespace:
             variable = Holder("variable", expression)

@@ -54,6 +54,15 @@ def parse(source: str, mode: str) -> Any:
         raise UsageError(f"{quoted(source)} is not a Python {what}: {reason}.") from None
 
 
+def without_comment(source: str) -> str:
+    source = source.strip()
+    return (
+        ast.get_source_segment(source, parse(source, "eval").body) or source
+        if "#" in source
+        else source
+    )
+
+
 def look_up(name: str, scope: Scope) -> object:
     for names in (scope.locals, scope.globals, vars(builtins)):
         if dict.__contains__(names, name):

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorscope._native.graph import weights
 from tensorscope.analysis import why as analysis
 from tensorscope.analysis.findings import Suspect
 from tensorscope.analysis.trails import Trails
@@ -60,6 +61,8 @@ class Why(Result):
     notes: tuple[str, ...]
     _advice: tuple[str, ...]
     _spared_bytes: int  # what is left after the fix and the advice
+    _object_bytes: int
+    _mapped_bytes: int
     _memory: str  # what `held_bytes` counts
     _focus: Focus = field(compare=False)
     _expression: str | None = None  # what was evaluated, if anything
@@ -98,14 +101,19 @@ class Why(Result):
         size = format_bytes(self.held_bytes, exact=self.exact)
         count = f"{plural(len(self.holders), 'holder')}:" if self.holders else "Nothing holds it."
         target = name(self.target)
-        if self._memory == "file":
-            return [target, f" maps a file, which the system pages in and out. {count}"]
+        if self._object_bytes:
+            count = f"It also holds {format_bytes(self._object_bytes)} of Python objects. {count}"
+        if self._mapped_bytes:
+            mapped = f"{format_bytes(self._mapped_bytes)}, which the system pages in and out"
+            besides = f", and uses {size} besides" if self.held_bytes else ""
+            return [target, f" maps a file of {mapped}{besides}. {count}"]
         if self._memory == "objects":
             return [target, f" is {size} of Python objects. {count}"]
         if self.freed_bytes is None:
             return [target, " uses ", strong(size), f". {count}"]
         freed = format_bytes(self.freed_bytes)
-        return ["Deleting ", target, " frees ", strong(freed), f" of {size}. {count}"]
+        verb = "Deleting " if self.holders[0].kind == "variable" else "Cutting "
+        return [verb, target, " frees ", strong(freed), f" of {size}. {count}"]
 
     def _rows(self) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -146,7 +154,7 @@ def explain(
     cuts, spared_bytes = analysis.worth_cutting(ledger, subject.nodes, node)
     steps, advice = analysis.release_steps(ledger, sorted(cuts, key=lambda cut: cut != variable))
     buffers = set(subject.nodes) if suspects else set()
-    memory = "objects" if not subject.is_buffers else "buffers" if subject.nbytes else "file"
+    memory = "buffers" if subject.is_buffers else "objects"
     return Why(
         target=target,
         held_bytes=subject.nbytes,
@@ -160,6 +168,8 @@ def explain(
         notes=ledger.heap.notes,
         _advice=tuple(advice),
         _spared_bytes=spared_bytes,
+        _object_bytes=subject.object_bytes,
+        _mapped_bytes=weights.total(ledger.mapped_sizes, subject.nodes),
         _memory=memory,
         _focus=Focus(trails, node, subject.nodes),
     )

@@ -34,6 +34,15 @@ CASES = [
         "import pandas as pd; x = pd.DataFrame({'a': big()}).iloc[:5]",
         "x = x.copy()",
     ),
+    ("pinned-base", 2, "import pandas as pd; x = pd.Series(1, big()).iloc[:5].copy()", None),
+    (
+        "pinned-base",
+        2,
+        "import pandas as pd; import pyarrow\n"
+        "x = pd.DataFrame({'a': pd.array(['12345678'] * 125_000, 'string[pyarrow]')}).head()",
+        None,
+    ),
+    ("pinned-base", 4, "y = big(); x = [big()[:5], big()[:5], y[:5]]", None),
     ("pinned-base", 2, "import pyarrow as pa; x = pa.table({'a': big()}).slice(0, 5)", None),
     (
         "pinned-base",
@@ -59,6 +68,13 @@ CASES = [
         "del x, schedule\nimport gc; gc.collect();",
     ),
     (
+        "orphaned-optimizer",
+        4,
+        TORCH + "x = torch.optim.Adam(model.parameters()); y = [model(batch()).sum()]\n"
+        "y[0].backward(); x.step(); del model",
+        "del x\ny[0] = y[0].detach()\nimport gc; gc.collect();",
+    ),
+    (
         "hook",
         2,
         TORCH + "model.register_forward_hook(lambda *a, seen=[]: seen.append(a[2]))\n"
@@ -76,7 +92,7 @@ CASES = [
 
 
 def build(run, source):
-    for library in ("torch", "pandas", "pyarrow", "polars", "matplotlib"):
+    for library in ("torch", "pandas", "pyarrow", "polars", "matplotlib", "sklearn"):
         if f"import {library}" in source:
             pytest.importorskip(library)
     return run(PRELUDE + source)
@@ -164,6 +180,8 @@ def test_a_graph_is_broken_down_by_operation(run, earlier):
         "data = np.ones((1000, 1000)); train, test = data[:800], data[800:]; del data",
         "import collections; recent = collections.deque((big() for _ in range(20)), maxlen=12)",
         "import pandas as pd; frame = pd.DataFrame({str(i): big() for i in range(20)}, copy=False)",
+        "import torch; data = torch.utils.data.Dataset(); data.x = [big() for _ in range(12)]",
+        "import sklearn.base as sk; x = sk.BaseEstimator(); x.coefs_ = [big() for _ in 'a' * 12]",
         TORCH + "model = torch.nn.Sequential(*[torch.nn.Linear(500, 500) for _ in range(12)])\n"
         "optimizer = torch.optim.Adam(model.parameters()); losses = []\n"
         "for _ in range(2):\n"

@@ -74,3 +74,17 @@ def test_leaked_python_objects_count(run):
 def test_bad_arguments_run_nothing(options):
     with pytest.raises(ts.Error):
         ts.leaks(**{"function": pytest.fail, **options})
+
+
+def test_a_growing_autograd_graph_is_one_finding_with_its_remedy(run):
+    pytest.importorskip("torch")
+    namespace = run("""
+        import torch, tensorscope as ts
+        net = torch.nn.Sequential(torch.nn.Linear(500, 500), torch.nn.Tanh(), torch.nn.GELU())
+        kept = []
+        result = ts.leaks(lambda: kept.append(net(torch.ones(500, 500)).sum()), repeat=2)
+    """)
+    graph, number = namespace["result"].findings
+    assert (graph.nbytes, number.nbytes) == (2_000_000, 4)
+    assert graph.message.startswith("`kept[*].grad_fn` grows")
+    assert ".detach()" in graph.message

@@ -1,6 +1,7 @@
 """Each library's objects, made from an array or by themselves, hold exactly their buffer."""
 
 import gc
+import re
 import subprocess
 import sys
 
@@ -182,3 +183,31 @@ def test_a_sharded_jax_array_counts_each_shard():
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
     assert done.stdout == "16000 64000 ()\n", done.stderr
+
+
+def test_a_forest_has_the_size_of_its_nodes_and_values(run):
+    namespace = run("")
+    namespace["ensemble"] = pytest.importorskip("sklearn.ensemble")
+    run("""
+        import numpy as np
+        random = np.random.default_rng(0)
+        forest = ensemble.RandomForestClassifier(3, random_state=0)
+        forest.fit(random.random((2000, 2)), random.integers(20, size=2000))
+        states = [tree.tree_.__getstate__() for tree in forest.estimators_]
+        size = sum(state["nodes"].nbytes + state["values"].nbytes for state in states)
+        del states
+    """)
+    assert ts.snapshot(namespace).freed_by("forest") == pytest.approx(namespace["size"], rel=0.002)
+    run("values = forest.estimators_[0].tree_.value; del forest")
+    assert ts.snapshot(namespace).freed_by("values") == pytest.approx(namespace["size"] / 3, 0.1)
+
+
+def test_a_frame_names_its_columns_and_its_python_objects(build):
+    namespace = build("""
+        x = pd.DataFrame({"price": data})
+        x["words"] = [[str(index)] for index in range(N)]
+        del data
+    """)
+    answer = ts.why("x['words']", namespace=namespace)
+    assert "in column 'words'" in answer.paths[0].description
+    assert re.search(r"It also holds \d\d\.?\d? MB of Python objects", str(answer))

@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 CASES = tomllib.loads((Path(__file__).parent.parent / "cases" / "holders.toml").read_text())["case"]
@@ -79,12 +80,13 @@ def test_mem_and_why(notebook):
     notebook.run("model = {'weight': np.ones(2_000_000)}; head = np.ones(4_000_000)[:10]")
     defined = notebook.run("def train(m): raise KeyboardInterrupt").count
     failed = notebook.attempt("train(model)").count
+    notebook.run("import gc; gc.collect();")  # some versions of IPython leave garbage
     output = notebook.run("%mem")
     rows = [" ".join(line.split()) for line in output.text.splitlines()]
     assert " resident = 48 MB in buffers + " in rows[0]
     assert rows[3] == "32 MB 32 MB head uses 80 B of a 32 MB buffer head = head.copy()"
-    assert rows[4] == "16 MB 0 B model also held by traceback"
-    assert rows[5].startswith("16 MB 0 B traceback")
+    assert "16 MB 0 B model also held by traceback" in rows[4:6]
+    assert any(row.endswith(" traceback also held by model %free traceback") for row in rows[4:6])
     assert "<table" in output.html
 
     assert [" ".join(line.split()) for line in notebook.run("%why model").text.splitlines()] == [
@@ -164,6 +166,7 @@ def test_leaks_says_first_how_often_it_runs(notebook):
     assert notebook.value("len(kept)") == 5
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 reuses other temporaries")
 def test_a_cell_is_observed_line_by_line(notebook):
     notebook.run("a = np.ones(100_000); b = a.astype('f4')")
     output = notebook.run(
@@ -185,3 +188,27 @@ def test_a_cell_is_observed_line_by_line(notebook):
 def test_unloading_removes_the_magics(notebook):
     notebook.run("%unload_ext tensorscope")
     assert not notebook.value("'mem' in get_ipython().magics_manager.magics['line']")
+
+
+def test_the_holders_of_the_table_can_be_asked_about(notebook):
+    notebook.run("import traceback\nnp.ones(500_000)")
+    notebook.attempt("(lambda big: 1 / 0)(np.ones(250_000))")
+    assert notebook.run("%why Out").text.startswith("Cutting `Out` frees 4 MB of 4 MB")
+    assert "To free it: %free traceback" in notebook.run("%why traceback").text
+    assert notebook.run("%free Out").text.startswith("Freed 4 MB")
+    assert notebook.run("%why Out").stderr == "%why: `Out` holds no buffer.\n"
+    assert "Use `del traceback`" not in notebook.run("%free traceback").stderr
+    assert "Use `del np`" in notebook.run("%free np").stderr
+
+
+def test_a_comment_is_no_part_of_the_question(notebook):
+    assert notebook.run("x = np.ones(9)", "%why x  # small").text.startswith("Deleting `x` frees")
+
+
+def test_a_fix_also_frees_the_traceback_that_shares_the_memory(notebook):
+    notebook.attempt("x = np.ones(500_000)[:2]\n(lambda view: 1 / 0)(x)")
+    notebook.run("import tensorscope as ts")
+    fix = notebook.value("ts.snapshot().findings[0].fix")
+    assert fix == "x = x.copy()\n%free traceback"
+    notebook.run(fix)
+    assert notebook.value("ts.snapshot().buffer_bytes") < 1_000_000

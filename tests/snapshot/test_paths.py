@@ -1,6 +1,8 @@
 """What the walk sees, and how it names the way there."""
 
 import gc
+import mmap
+import re
 import sys
 
 import numpy as np
@@ -210,3 +212,17 @@ def test_a_long_chain_has_a_whole_expression_and_a_short_summary(run):
     (path,) = ts.snapshot(namespace).why("x").paths
     assert path.expression == "x" + ".next" * 50_000
     assert path.summary == "x.next…×50,000"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which file a mapping has")
+def test_the_written_pages_of_a_private_mapping_are_memory(tmp_path):
+    pages = 500 * mmap.PAGESIZE
+    (tmp_path / "weights").write_bytes(bytes(4 * pages))
+    namespace = {"x": np.memmap(tmp_path / "weights", np.uint8, "c")}
+    assert not namespace["x"].any()
+    snapshot = ts.snapshot(namespace)
+    assert snapshot.freed_by("x") == 0
+    assert re.search(r"x +maps \S+ MB of files", str(snapshot))
+
+    namespace["x"][:pages] = 1
+    assert ts.snapshot(namespace).freed_by("x") == pages

@@ -1,4 +1,6 @@
 import ctypes
+import re
+import subprocess
 import sys
 import weakref
 
@@ -143,3 +145,25 @@ def test_of_like_references_the_first_is_named_first(run):
     ]
     referrers = [str(path) for path in ts.refs("x", namespace=namespace).referrers]
     assert [path for path in referrers if "shelf" in path] == ["shelf[0]", "shelf[1]", "shelf[2]"]
+
+
+def test_a_row_names_those_who_share_most_of_it(run):
+    namespace = run("""
+        import numpy as np
+        model = np.zeros(250_000); tiny = np.zeros(1)
+        state = [model, tiny, np.zeros(500_000)]; schedule = [state]
+    """)
+    (row,) = (line for line in str(ts.snapshot(namespace)).splitlines() if " state  " in line)
+    assert row.endswith("4 MB of it also held only by schedule")
+
+
+def test_memory_that_was_given_back_is_not_called_free():
+    script = """if True:
+        import numpy as np, tensorscope as ts
+        kept = [np.ones(10_000) for _ in range(2500)][::100]
+        print(ts.snapshot()); ts.free("cycle"); print(ts.snapshot())
+    """
+    pytest.importorskip("tensorscope._native.linux.malloc")
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    before, after = map(float, re.findall(r"(\S+) MB Python and libraries", printed))
+    assert after == pytest.approx(before, rel=0.25)

@@ -13,6 +13,7 @@ const SHORTEST = 120;
 const TALLEST = 620;
 // Smaller text cannot be read, so a larger drawing starts with a part of it out of sight.
 const LEGIBLE_SCALE = 0.48;
+const MARGIN = 4;
 const NARROW = 520;
 
 export class Canvas {
@@ -105,8 +106,14 @@ export class Canvas {
     const { width = 1, height = 1 } = this.layout ?? {};
     const room = this.window.clientHeight;
     const scale = Math.max(Math.min(this.width / width, room / height, 1), smallest);
-    const x = Math.max((this.width - width * scale) / 2, 0);
-    const y = Math.max((room - height * scale) / 2, 0);
+    let x = Math.max((this.width - width * scale) / 2, 0);
+    let y = Math.max((room - height * scale) / 2, 0);
+    // Where it does not all fit, start with the first holder in sight.
+    const first = this.sheet.querySelector<HTMLElement>(".ts-box");
+    if (first) {
+      x += Math.min(this.width - x - (first.offsetLeft + first.offsetWidth + MARGIN) * scale, 0);
+      y += Math.min(room - y - (first.offsetTop + first.offsetHeight + MARGIN) * scale, 0);
+    }
     this.zoomer.transform(select(this.window), zoomIdentity.translate(x, y).scale(scale));
   }
 

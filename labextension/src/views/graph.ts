@@ -84,7 +84,8 @@ export function graphView(view: Graph, context: Context): Child {
 
   arrange();
   showWhatIf();
-  const summary = ` ${bytes(total, exact)}, kept by ${plural(view.holderCount, "holder")}`;
+  const objects = view.objects ? ` and ${bytes(view.objects)} of Python objects` : "";
+  const summary = ` ${bytes(total, exact)}${objects}, kept by ${plural(view.holderCount, "holder")}`;
   const advice = view.advice.map((text) =>
     h("p", {}, `${view.fix ? "Then" : "You must"} ${text}.`),
   );

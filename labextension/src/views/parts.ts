@@ -64,7 +64,9 @@ export function holderLabel({ name, kind }: { name: string; kind: string }): Chi
 /** A figure over a bar of its size. */
 export function meter(nbytes: number, largest: number, tone: string, exact = true): HTMLElement {
   const bar = h("i", { class: `ts-fill-${tone}`, style: { width: percent(nbytes, largest) } });
-  return h("div", "ts-meter", h("span", {}, bytes(nbytes, exact)), h("div", {}, bar));
+  // A narrow column has no room for the words.
+  const figure = h("span", { title: bytes(nbytes, exact) }, !exact && "≥ ", bytes(nbytes));
+  return h("div", "ts-meter", figure, h("div", {}, bar));
 }
 
 export function section(title: string, ...children: Child[]): HTMLElement {

@@ -78,7 +78,11 @@ class TorchAdapter(Adapter):
             yield
 
     def roles(self) -> Mapping[type, Role]:
-        return {self._torch.nn.Module: Role.LAYER, self._torch.optim.Optimizer: Role.OPTIMIZER}
+        return {
+            self._torch.nn.Module: Role.LAYER,
+            self._torch.optim.Optimizer: Role.OPTIMIZER,
+            self._torch.utils.data.Dataset: Role.STORE,
+        }
 
     def describers(self) -> Mapping[type, Describer]:
         return dict.fromkeys(

@@ -22,7 +22,15 @@ _PILE = 10
 _SMALLEST_PILE = 5 * SMALLEST
 _CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
 # These have many like buffers by design.
-_STRUCTURES = (Role.LAYER, Role.LAYER_LIST, Role.OPTIMIZER, Role.TABLE, Role.AUTOGRAD, Role.FRAME)
+_STRUCTURES = (
+    Role.LAYER,
+    Role.LAYER_LIST,
+    Role.OPTIMIZER,
+    Role.TABLE,
+    Role.AUTOGRAD,
+    Role.FRAME,
+    Role.STORE,
+)
 
 
 def pinned_bases(inquiry: Inquiry) -> Iterator[Suspect]:
@@ -109,14 +117,15 @@ def accumulations(inquiry: Inquiry) -> Iterator[Suspect]:
         ):
             continue
         clear = [_clear(each) for each in inquiry.trails.to(numbers([container]), trail.holder)]
+        fix = inquiry.proven(clear, case)
         yield inquiry.suspect(
             "accumulation",
             case,
             cause=f"{trail.description}, {format_bytes(case.nbytes)} in all, have piled up at "
-            f"`{trail.summary}`.",
+            f"`{trail.summary}`{'. If they are no longer needed, drop them' if fix else ''}.",
             summary=f"{trail.description} piled up",
             advice="keep only what is needed of each",
-            fix=inquiry.proven(clear, case),
+            fix=fix,
         )
 
 

@@ -52,7 +52,7 @@ def replace_each(trail: Trail, hop_count: int, step: str) -> Fix | None:
         return None
     if not last.varies:
         lines = _for_each(trail, hops, f"{SUBJECT} = {value}")
-    elif last.source.length != len(trail.members):
+    elif not _fits_every_item(trail, hop_count - 1):
         return None
     elif last.source.role is Role.LIST:
         items = f"[{value.replace(SUBJECT, 'item')} for item in {SUBJECT}]"
@@ -63,6 +63,16 @@ def replace_each(trail: Trail, hop_count: int, step: str) -> Fix | None:
     else:
         return None
     return None if lines is None else Fix(lines, list(trail.edges_at(hop_count - 1)))
+
+
+def _fits_every_item(trail: Trail, hop: int) -> bool:
+    """Whether the items at this hop that are not on the trail are at least just like them."""
+    heap, hops = trail.ledger.heap, trail.hops
+    if hops[hop].source.length == len(trail.members):
+        return True
+    container = heap.graph.target(trail.edges[hops[hop - 1].edges - 1])
+    items = [heap.kind(heap.graph.target(edge)) for edge in heap.graph.edges(container)]
+    return len(items) == hops[hop].source.length and set(items) == {hops[hop].target}
 
 
 def _is_assignable(hop: Hop) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorscope._native.graph.numbers import Numbers
-from tensorscope.analysis.findings.fixes import Fix
+from tensorscope.analysis.findings.fixes import Fix, free
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.model.findings import Finding
+from tensorscope.model.findings import OUT, TRACEBACK, Finding
 
 # Less is not worth the reader's attention.
 SMALLEST = 1_000_000
@@ -20,7 +20,7 @@ class Suspect:
     finding: Finding
     summary: str  # a few words for the holder's row in the overview
     advice: str  # as short; it stands in for a fix where there is no safe code
-    holders: Sequence[int]
+    holders: Sequence[int]  # whose rows it explains
     buffers: Numbers
 
 
@@ -98,11 +98,20 @@ class Inquiry:
     def proven(self, fixes: Sequence[Fix | None], case: Case) -> str | None:
         """The code of these fixes, if the graph shows that together they free the case's bytes."""
         known = [fix for fix in fixes if fix is not None]
+        if known and not self._frees(known, case):
+            known += self._shell_fixes(case)
         lines = list(dict.fromkeys(line for fix in known for line in fix.lines))
-        if not known or len(lines) > 8:
-            return None
-        freed = self.freed_by_cutting((edge for fix in known for edge in fix.cuts), case.buffers)
-        return "\n".join(lines) if self.ledger.total(freed) >= 0.98 * case.nbytes else None
+        return "\n".join(lines) if 0 < len(lines) <= 8 and self._frees(known, case) else None
+
+    def _frees(self, fixes: Sequence[Fix], case: Case) -> bool:
+        freed = self.freed_by_cutting((edge for fix in fixes for edge in fix.cuts), case.buffers)
+        return self.ledger.total(freed) >= 0.98 * case.nbytes
+
+    def _shell_fixes(self, case: Case) -> list[Fix]:
+        """After an interrupted cell, the traceback usually has whatever the variables have."""
+        holders = [node for node in case.holders if self.heap.holders[node] in (OUT, TRACEBACK)]
+        kinds = [holder.kind for holder in self.ledger.named(holders)]
+        return [Fix([free(self.heap, *kinds)], self.ledger.edges_from(holders))] if kinds else []
 
     def suspect(
         self,
@@ -114,6 +123,7 @@ class Inquiry:
         advice: str,
         fix: str | None = None,
         nbytes: int | None = None,
+        culprits: Sequence[int] = (),
     ) -> Suspect:
         finding = Finding(
             kind=kind,
@@ -123,4 +133,4 @@ class Inquiry:
             site=self.ledger.site_of(case.buffers[0]) if case.buffers else None,
             fix=fix,
         )
-        return Suspect(finding, summary, advice, case.holders, case.buffers)
+        return Suspect(finding, summary, advice, culprits or case.holders, case.buffers)

@@ -10,6 +10,7 @@ from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect, quoted_list
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
+from tensorscope.model.findings import OUT, TRACEBACK
 from tensorscope.model.graph import BORROWED, GRAPH_STEP, Role
 from tensorscope.model.units import format_bytes, plural
 
@@ -23,7 +24,6 @@ def autograd_graphs(inquiry: Inquiry) -> Iterator[Suspect]:
     for case in inquiry.cases(inquiry.freed_by_cutting(edges), tensors):
         graphs = "an autograd graph" if case.count == 1 else plural(case.count, "autograd graph")
         where = quoted_list([trail.summary_of(trail.outer_view()) for trail in case.trails])
-        detach = [fixes.replace_each(t, t.outer_view(), ".detach()") for t in case.trails]
         yield inquiry.suspect(
             "autograd-graph",
             case,
@@ -31,8 +31,12 @@ def autograd_graphs(inquiry: Inquiry) -> Iterator[Suspect]:
             f"{format_bytes(case.nbytes)} for backward ({_by_operation(inquiry, case)}).",
             summary=graphs,
             advice="keep .item() or .detach(), or run under torch.no_grad()",
-            fix=inquiry.proven(detach, case),
+            fix=inquiry.proven([_detach(trail) for trail in case.trails], case),
         )
+
+
+def _detach(trail: Trail) -> fixes.Fix | None:
+    return fixes.replace_each(trail, trail.outer_view(), ".detach()")
 
 
 def _by_operation(inquiry: Inquiry, case: Case) -> str:
@@ -50,28 +54,36 @@ def _by_operation(inquiry: Inquiry, case: Case) -> str:
 
 
 def orphaned_optimizers(inquiry: Inquiry) -> Iterator[Suspect]:
-    """An optimizer whose parameters nothing else has, except a graph that was built from them."""
+    """An optimizer whose parameters nothing else has, except the shell and autograd graphs."""
     ledger = inquiry.ledger
     optimizers = ledger.with_role(Role.OPTIMIZER)
     if not optimizers:
         return
-    edges = ledger.edges_from(optimizers) + ledger.edges_with_step(GRAPH_STEP)
-    orphans = ledger.surviving(edges).among(ledger.with_role(Role.PARAMETER), False)
+    graphs = ledger.edges_with_step(GRAPH_STEP)
+    edges = ledger.edges_from([*optimizers, *ledger.nodes_of(OUT), *ledger.nodes_of(TRACEBACK)])
+    orphans = ledger.surviving(edges + graphs).among(ledger.with_role(Role.PARAMETER), False)
     stale = ledger.leading_to(orphans).among(optimizers)
-    behind = Reach(ledger.graph, stale, BORROWED).among(inquiry.freed_by_cutting(edges))
-    gates = numbers([*stale, *map(ledger.graph.source, ledger.edges_with_step(GRAPH_STEP))])
-    for case in inquiry.cases(behind, gates):
-        direct = all(map(_is_direct, case.trails))
-        cuts = ledger.edges_from(case.holders)
-        fix = fixes.Fix([fixes.delete(ledger.named(case.holders)), fixes.COLLECT], cuts)
+    behind = Reach(ledger.graph, stale, BORROWED).among(inquiry.freed_by_cutting(edges + graphs))
+
+    for case in inquiry.cases(behind, numbers([*stale, *map(ledger.graph.source, graphs)])):
+        keepers = [trail for trail in case.trails if trail.members[0] in stale]
+        if not keepers:
+            continue
+        steps = [_detach(trail) for trail in case.trails if trail not in keepers]
+        if owners := [trail.holder for trail in keepers if _is_direct(trail)]:
+            delete = fixes.delete(ledger.named(owners))
+            steps = [fixes.Fix([delete], ledger.edges_from(owners)), *steps]
+        code = inquiry.proven(steps, case)
         yield inquiry.suspect(
             "orphaned-optimizer",
             case,
             cause=f"Its model is gone, but an optimizer keeps {format_bytes(case.nbytes)} of "
-            f"parameters, gradients and state, through {case.where}.",
+            "parameters, gradients and state, through "
+            f"{quoted_list([trail.summary for trail in keepers])}.",
             summary="outlives its model",
             advice="delete the optimizer and its scheduler with the model",
-            fix=inquiry.proven([fix], case) if direct else None,
+            fix=code and f"{code}\n{fixes.COLLECT}",
+            culprits=[trail.holder for trail in keepers],
         )
 
 

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorscope.analysis.ledger import numbers
+from tensorscope._native.graph.numbers import Numbers
+from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import release_steps, worth_cutting
+from tensorscope.analysis.why import NEGLIGIBLE, objects_beside, release_steps, worth_cutting
 from tensorscope.browser.protocol import Json, finding_json
 from tensorscope.browser.views.ownership import ownership_graph
 from tensorscope.model.findings import Finding
 
 _MOST_FINDINGS = 10
+_CRUMB_BYTES = 1000
 
 
 def graph_view(
     trails: Trails, name: str, target: int, subject: Sequence[int], findings: Sequence[Finding]
 ) -> Json:
-    holders = trails.ledger.holders_of(subject)
-    cuts, spared_bytes = worth_cutting(trails.ledger, numbers(subject), target)
-    code, advice = release_steps(trails.ledger, cuts)
+    ledger, nodes = trails.ledger, numbers(subject)
+    cuts, spared_bytes = worth_cutting(ledger, nodes, target)
+    code, advice = release_steps(ledger, cuts)
+    drawn = _without_crumbs(ledger, nodes)
     return {
         "kind": "graph",
         "target": name,
-        "holderCount": len(trails.ledger.named(holders)),
-        "graph": ownership_graph(trails, numbers(subject), target),
+        "holderCount": len(ledger.named(ledger.holders_of(drawn))),
+        "graph": ownership_graph(trails, drawn, target),
+        "objects": objects_beside(ledger, target, nbytes) if (nbytes := ledger.total(nodes)) else 0,
         "fix": "\n".join(code) or None,
         "advice": advice,
         "spared": spared_bytes,
         "findings": [finding_json(finding) for finding in findings[:_MOST_FINDINGS]],
     }
+
+
+def _without_crumbs(ledger: Ledger, buffers: Numbers) -> Numbers:
+    """Tables share their labels with every table made from them, which would fill the picture."""
+    whole = numbers(node for node in buffers if not 0 < ledger.sizes[node] < _CRUMB_BYTES)
+    return whole if ledger.total(whole) >= ledger.total(buffers) * (1 - NEGLIGIBLE) else buffers

@@ -23,6 +23,7 @@ from tensorscope.render.document import printable
 from tensorscope.results.base import Result
 
 _LEADING_OPTION = re.compile(r"\s*(-o|--return|--live|-h|--help)(?:\s+|$)")
+_TRAILING_OPTION = re.compile(r"\s(--live|--return|--help)\s*$")
 # The magics that only look, and so may look again after each cell.
 _LIVE = ("%mem", "%why", "%refs", "%inplace", "%track")
 # The magics whose results have a view of their own.
@@ -83,6 +84,9 @@ def _parse(command: Command, parser: Parser, line: str) -> argparse.Namespace:
     while option := _LEADING_OPTION.match(line):
         flags.append(option[1])
         line = line[option.end() :]
+    while option := _TRAILING_OPTION.search(line):
+        flags.append(option[1])
+        line = line[: option.start()]
     options = parser.parse_args(flags)
     setattr(options, command.code, line.strip())
     return options

@@ -79,7 +79,10 @@ def _free(shell: Any, options: argparse.Namespace) -> Result:
 
     Without a kind, this only shows what each would free.
     """
-    return free(*options.kinds, dry_run=options.dry_run)
+    for kind in options.kinds:
+        if kind.lower() not in (*RELEASES, "all") and kind in shell.user_ns:
+            raise UsageError(f"No variable is touched. Use `del {kind}`, or ask `%why {kind}`.")
+    return free(*(kind.lower() for kind in options.kinds), dry_run=options.dry_run)
 
 
 def _free_options(parser: argparse.ArgumentParser) -> None:
