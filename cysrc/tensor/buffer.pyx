@@ -1,3 +1,4 @@
+# cython: embedsignature=True, embedsignature.format=clinic
 """Counted memory: a block of its own, a slice of a root buffer, or another library's."""
 
 cimport cython

@@ -1,3 +1,4 @@
+# cython: embedsignature=True, embedsignature.format=clinic
 """Aligned blocks of memory, and their process-wide totals."""
 
 from libc.stdint cimport uint64_t, uintptr_t

@@ -1,3 +1,4 @@
+# cython: embedsignature=True, embedsignature.format=clinic
 """An intrusive count on a Python object.
 
 There are two lifetimes. The count decides when the resource goes, and CPython decides when the

@@ -1,3 +1,4 @@
+# cython: embedsignature=True, embedsignature.format=clinic
 """Handles: a layout over a Buffer, owned or borrowed.
 
 Converting an argument, or any allocation, can run Python code that releases or bitcasts a handle.

@@ -1,41 +1,85 @@
-"""What is listed here stays supported."""
+"""What public.txt lists stays supported. Running this file prints what there is now."""
 
+import dataclasses
 import inspect
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 import tensorscope as ts
 
-CLASSES = """
-    Affected Allocation Audit Buffer CellWrites CountEvent Diff Error Finding Freed Guard Holder
-    Inplace Leaks OwnershipError Path RefCounted Refs Run Site Snapshot Steps Tensor Variable Why
-    Workers
-"""
-PARAMETERS = {
-    "audit": "function, args=(), kwargs=None, *, cleanup=(), timeout=60",
-    "buffer_totals": None,
-    "free": "*kinds, dry_run=False",
-    "get_include": "",
-    "guard": "",
-    "inplace": "statement, *, namespace=None",
-    "leaks": "function, *, repeat=5",
-    "load": "path",
-    "record_history": "",
-    "refs": "target, *, namespace=None",
-    "snapshot": "namespace=None",
-    "snapshot_workers": "client, *, timeout=30",
-    "track": "min_bytes=65536, *, cuda=False",
-    "why": "target, *, namespace=None",
-}
+PINNED = Path(__file__).with_name("public.txt")
 
 
-def parameters_of(function):
+def signature_of(function):
     bare = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "cls")
     ]
-    return str(inspect.Signature(bare))[1:-1]
+    return str(inspect.Signature(bare))
 
 
-def test_names_and_signatures():
-    assert sorted(ts.__all__) == sorted([*CLASSES.split(), *PARAMETERS])
-    pinned = {name: text for name, text in PARAMETERS.items() if text is not None}
-    assert {name: parameters_of(getattr(ts, name)) for name in pinned} == pinned
+def members_of(cls):
+    fields = (
+        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    )
+    for name in sorted({*dir(cls), *fields}):
+        member = getattr(cls, name, None)
+        if not name.startswith("_"):
+            is_ours = callable(member) and not hasattr(Mapping, name)
+            yield f"{cls.__name__}.{name}{signature_of(member) if is_ours else ''}"
+
+
+def python_names():
+    for name in sorted(ts.__all__):
+        value = getattr(ts, name)
+        if not isinstance(value, type):
+            yield name + signature_of(value)
+        elif issubclass(value, Exception):
+            yield f"{name}({value.__base__.__name__})"
+        else:
+            yield from members_of(value)
+
+
+def with_options(command, help_text):
+    listed = re.findall(r"^  (-.*?)(?:  |$)", help_text, re.MULTILINE)
+    return " ".join([command, *sorted(re.findall(r"(?<![\w-])-[\w-]+", " ".join(listed)))])
+
+
+def printed_by(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], text=True)
+
+
+def magics():
+    script = """if True:
+        from IPython import InteractiveShell
+        from traitlets.config import Config
+        shell = InteractiveShell.instance(config=Config(HistoryManager=Config(enabled=False)))
+        shell.run_line_magic("load_ext", "tensorscope")
+        for table in shell.magics_manager.magics.values():
+            for magic in table.values():
+                if getattr(magic, "__module__", "").startswith("tensorscope"):
+                    print(magic.__doc__)
+    """
+    helps = printed_by("-c", script).split("usage: ")[1:]
+    return sorted(with_options(text.split()[0], text) for text in helps)
+
+
+def commands():
+    for name in ("diff", "run", "show"):
+        yield with_options(f"tensorscope {name}", printed_by("-m", "tensorscope", name, "--help"))
+
+
+def interface():
+    return [*python_names(), *magics(), *commands()]
+
+
+def test_nothing_is_lost_or_added_unnoticed():
+    assert interface() == PINNED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    print(*interface(), sep="\n")
