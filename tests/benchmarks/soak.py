@@ -1,4 +1,4 @@
-"""Run 1,000 cells in JupyterLab, with the panel open, tracking on and two threads allocating.
+"""Run 2,000 cells in JupyterLab, with the panel open, tracking on and two threads allocating.
 
 The same cells then run without tensorscope, since IPython's own history grows too.
 """
@@ -10,8 +10,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from browser.lab import Lab, Server, chromium
 
-CELLS = 1000
-READINGS = 5
+# The table of cells is full after 1,000, so the second half shows whether anything else grows.
+CELLS = 2000
+READINGS = 4
+# An ipywidget lives until it is closed, so only the first cells make any.
+CELLS_WITH_WIDGETS = 500
 
 START = """
 import collections, ctypes, gc, sys, threading, time
@@ -52,14 +55,17 @@ def soak(lab, *, is_watched):
         lab.run("%load_ext tensorscope\n%track on")
         lab.page.locator(".jp-SideBar [data-id='tensorscope-panel']").click()
         lab.panel.locator(".ts-holders").wait_for()
+    lab.run("pass")
     for number in range(1, CELLS + 1):
         source = f"recent.append(np.full(100_000, {number}) + 1)"
-        if is_watched and number % 50 == 0:
+        if is_watched and number % 25 == 0 and number <= CELLS_WITH_WIDGETS:
             source += "\n%mem\n%why recent"
         lab.page.evaluate(RUN_AGAIN, source)
         lab.received.clear()
         if number % (CELLS // READINGS) == 0:
-            yield number, *map(int, lab.printed("reading()").split())
+            lab.page.evaluate(RUN_AGAIN, "print(reading())")
+            output = lab.page.locator(".jp-Cell.jp-mod-active .jp-OutputArea-output pre")
+            yield number, *map(int, output.text_content().split())
 
 
 def main():

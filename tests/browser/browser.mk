@@ -18,7 +18,7 @@ lint-front-end: setup-browser ## Check the TypeScript with tsc, ESLint and Prett
 bench-widgets: setup-browser ## Measure the widgets' messages and first paint
 	$(PYTHON) tests/benchmarks/widgets.py
 
-soak: setup-browser ## Run 1,000 cells with the panel open, and watch the kernel's memory
+soak: setup-browser ## Run 2,000 cells with the panel open, and watch the kernel's memory
 	$(PYTHON) tests/benchmarks/soak.py
 
 screenshots: setup-test setup-browser ## Photograph the views for the manual

@@ -1,5 +1,6 @@
 """Looking changes nothing, and the process survives it."""
 
+import functools
 import gc
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 import tensorscope as ts
 from tensorscope.adapters.numpy import NumpyAdapter
+from tensorscope.capture import heap
 
 
 def look(namespace):
@@ -259,3 +261,11 @@ def test_users_text_stays_text():
         assert "<script" not in result._repr_html_()
         assert "&lt;script&gt;" in result._repr_html_()
         assert "\x1b" not in str(result)
+
+
+def test_an_interpreter_of_unknown_layout_gives_a_note_and_an_answer(run, monkeypatch):
+    unreadable = functools.partial(heap.Interpreter, read_internals=False)
+    monkeypatch.setattr(heap, "Interpreter", unreadable)
+    snapshot = ts.snapshot(run("import numpy as np; x = {'a': np.ones(1000)}"))
+    assert snapshot.freed_by("x") == 8000
+    assert any("laid out unlike" in note for note in snapshot.notes)
