@@ -1,0 +1,100 @@
+"""For each page of the manual, the cells that run before its examples, which then run in order."""
+
+from pathlib import Path
+
+import nbformat
+
+CHECKOUT = Path(__file__).parents[2]
+
+PRELUDE = "%load_ext tensorscope\nimport numpy as np, tensorscope as ts"
+EXTENSION = """
+import types
+extension = types.SimpleNamespace(load=lambda array: None, fill=lambda array: array.fill(1))
+weights = np.ones(1000, np.float16)
+"""
+_DEMO = nbformat.read(CHECKOUT / "notebooks/demo.ipynb", 4).cells
+
+STAGES = {
+    "README.md": [cell.source for cell in _DEMO if cell.cell_type == "code"][:-2],
+    "command-line.md": [
+        """
+        import nbformat, pathlib
+        cells = [nbformat.v4.new_code_cell("import numpy as np; x = np.ones(10**6)")]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), "train.ipynb")
+        pathlib.Path("train.py").write_text("import sys; assert sys.argv[1:] == ['--epochs', '1']")
+        ts.snapshot().save("before.tensorscope")
+        """
+    ],
+    "dask.md": [
+        """
+        import distributed
+        client = distributed.Client(
+            n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+        kept = client.submit(np.ones, 10**6); distributed.wait(kept)
+        (address,) = client.nthreads()
+        """
+    ],
+    "findings.md": ["kept = []\ndef train_one_epoch(): kept.append(np.ones(10**6))"],
+    "inplace.md": [
+        """
+        dataset = {"images": np.ones((4, 1500))}
+        x, mean = dataset["images"][2], 0.5
+        """
+    ],
+    "memory.md": [
+        """
+        import types
+        layer = types.SimpleNamespace(weight=np.ones((5000, 5000), np.float32))
+        model = types.SimpleNamespace(fc=layer); optimizer = None
+        del layer
+        def train(m): raise KeyboardInterrupt
+        """,
+        "train(model)",
+    ],
+    "native-bugs.md": [
+        EXTENSION,
+        """
+        import faulty
+        def step(*batch): pass
+        class Loader:
+            def close(self): pass
+        def train(data, step): step(data)
+        data = [1.5]
+        """,
+    ],
+    "primitives.md": ["%load_ext Cython"],
+    "pytest.md": [
+        EXTENSION,
+        """
+        import pytest
+        def make_batch(): return np.ones(10**6)
+        def train_step(batch): return batch.sum()
+        def normalise(images): return images - images.mean()
+        @pytest.fixture
+        def images(): return np.ones(10**6)
+        class Session:
+            def __init__(self): self.weights = np.ones(10)
+            def close(self): del self.weights
+        """,
+    ],
+    "recipes.md": [
+        EXTENSION,
+        "data = np.ones(10_000_000)\ndata",
+        "def smooth(signal): raise ValueError\nsmooth(data)",
+        """
+        head, history, table = np.ones(25_000_000)[:10], [], np.ones((2000, 2000)).cumsum(0)
+        batch = table[:100]
+        def train_one_epoch(): history.append(np.ones(10))
+        """,
+    ],
+    "snapshot-files.md": ["model = np.ones(10)"],
+    "tracking.md": [
+        """
+        import traitlets.config, matplotlib
+        c = traitlets.config.Config()
+        def train(): return np.ones(10**6)
+        """
+    ],
+    "widgets.md": ["import ipywidgets\nmodel = np.ones(10)"],
+}
