@@ -13,6 +13,9 @@ Verdict = Literal["safe", "shared", "forbidden", "copies", "unknown"]
 # The first of these that has a reason is the verdict.
 PRECEDENCE: tuple[Verdict, ...] = ("forbidden", "copies", "shared", "unknown", "safe")
 
+# In a reason for a copy, this stands for the holders that cause it, until they are known.
+ANOTHER_OBJECT = "another object"
+
 
 class Reason(NamedTuple):
     verdict: Verdict
@@ -98,6 +101,7 @@ class WriteFacts:
     covers: Mapping[int, Cover] = field(default_factory=dict)  # of some arrays in those buffers
     written_bytes: int = 0
     causes: tuple[int, ...] = ()  # whose holders make the library copy
+    data: tuple[int, ...] = ()  # the arrays that it is about, if it writes to none of them
     needs_sole_reference: bool = False
     bookkeeping: tuple[str, ...] = ()  # attributes through which no user sees the write
     fixes: Mapping[Verdict, str] = field(default_factory=dict)

@@ -73,12 +73,14 @@ class Inplace(Result):
             blocks += [paragraph("fix:"), Listing(self.fix)]
         elif self.fix:
             blocks.append(paragraph("fix: ", code(self.fix)))
+        said = " ".join(self.reasons)
+        unsaid = [path for path in self.blockers if f"`{path.holder}`" not in said]
         if self.reusable:
             blocks.append(
                 paragraph(*prose("The buffer has no other owner, so it could be donated.", "muted"))
             )
-        elif self.blockers and not self.affected:
-            names = ", ".join(f"`{path.summary}`" for path in self.blockers[:5])
+        elif unsaid and not self.affected:
+            names = ", ".join(f"`{path.summary}`" for path in unsaid[:5])
             blocks.append(paragraph(*prose(f"The buffer is also held by {names}.", "muted")))
         return blocks
 

@@ -16,11 +16,15 @@ a = np.arange(1.0, 100_001); f = a.astype("f4"); n = a.astype("i8"); m = a.resha
 """
 
 
-def observe(source, setup=""):
+def observe(source, setup="", on_error=None):
     namespace = {}
     exec(PRELUDE + setup, namespace)
     lines, notes = observe_cell(
-        ast.parse(source), namespace, lambda tree, mode: compile(tree, "<cell>", mode)
+        ast.parse(source),
+        source,
+        namespace,
+        lambda tree, mode: compile(tree, "<cell>", mode),
+        on_error,
     )
     return lines, notes, namespace
 
@@ -57,7 +61,15 @@ def test_reuse_is_explained_as_it_happens(expression, obstacle):
     [
         ("x = a + 0", "x = x + a * 2", "x += a * 2"),
         ("x = f + 0", "for i in range(3):\n    x = x * 0.1", "x *= 0.1"),
-        ("x = (a + 0)[5:]", "x = x - x[::-1]", "x -= x[::-1]"),
+        ("x = (a + 0)[5:]", "x = x - x[0]", "x -= x[0]"),
+        ("x = m + 0", "x = x - x.mean(0)", "x -= x.mean(0)"),
+        ("x = m + 0", "x = x / x.sum(1)[:, None]", "x /= x.sum(1)[:, None]"),
+        ("x = a + 0", "x = x * x", "x *= x"),
+        ("import torch; x = torch.tensor(m)", "x = x - x.mean(0)", "x -= x.mean(0)"),
+        ("import torch; x = torch.tensor(m)", "x = x - x[0]", None),
+        ("x = a + 0", "x = x - x[::-1]", None),
+        ("x = np.ones((300, 300))", "x = x + x.T", None),
+        ("x = np.ones((300, 300))", "x = x + np.transpose(x)", None),
         ("x = n + 0", "x = x % 7", "x %= 7"),
         ("import torch; x = torch.tensor(f); y = x + 1", "x = x / y", "x /= y"),
         ("x = a", "x = x + 1", None),
@@ -100,6 +112,15 @@ def test_the_cell_runs_once_and_gains_no_name():
     _, _, namespace = observe(source)
     assert namespace["calls"] == [1]
     assert set(namespace) == {"__builtins__", "np", "a", "f", "n", "m", "calls"}
+
+
+def test_a_cell_that_raises_is_reported_as_typed():
+    reports = []
+    with pytest.raises(MemoryError):
+        observe("é = 1; x = np.ones(100_000)  # a\nraise MemoryError", on_error=reports.append)
+    (((line,), (note,)),) = reports
+    assert (line.source, line.allocated_bytes) == ("x = np.ones(100_000)", 800_000)
+    assert "raised" in note
 
 
 def test_tracemalloc_stands_in_for_tracking(monkeypatch):

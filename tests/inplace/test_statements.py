@@ -47,6 +47,8 @@ def build(run):
 
 
 FRAME = "x = pd.DataFrame({'p': a, 'q': a, 'n': np.arange(12)})"
+CITIES = "x = pd.DataFrame({'c': pd.Categorical(['oslo', 'bern'])})"
+ODD_ROWS = "x = pd.DataFrame({'q': np.ones(50_000)}, np.arange(1, 100_000, 2))"
 LEAF = "x = torch.ones(3, requires_grad=True)"
 NET = "m = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))"
 # Attributes with names that libraries also use, for references that show nothing.
@@ -108,6 +110,26 @@ CASES = [
     ("x = np.empty(2, object); x[0] = a", "x[0] += 1", "shared", ["a"]),
     (NAMESAKES, "a += 1", "shared", ["b._mmap", "b.variable"]),
     ("def f(v=a): pass", "a += 1", "shared", ["f.__defaults__[0]"]),
+    ("b = a[:3] > 0", "a[b] = 0", "forbidden", []),
+    ("a = a.reshape(3, 4); b = np.ones(3)", "a[:, b > 0] = 0", "forbidden", []),
+    ("a = a.reshape(3, 4); b = np.ones(4)", "a[:, b > 0] = 0", "safe", []),
+    ("", "a[[True, False]] = 0", "forbidden", []),
+    ("", "a[:3] = [1, 2]", "forbidden", []),
+    ("b = [0, 0, 0]", "a[[0, 1]] = b", "forbidden", []),
+    ("b = [0, 0, 0]", "a[:3] = b", "safe", []),
+    ("a = a.reshape(3, 4); b = a[2]", "a.reshape(-1)[:8] = 0", "safe", []),
+    ("a = a.reshape(3, 4); b = a[2]", "a.ravel()[8] = 0", "shared", ["b"]),
+    ("a = a.reshape(3, 4); b = a[2]", "a.T.ravel()[8] = 0", "copies", []),
+    ("", "a.reshape(5, -1)[0] = 0", "forbidden", []),
+    # bytearray and memoryview
+    ("x = bytearray(16)", "x[0] = 1", "safe", []),
+    ("x = bytearray(16)", "x[0] = 256", "forbidden", []),
+    ("x = bytearray(16); b = np.frombuffer(x, 'u1')[8:]", "x[:2] = b'ab'", "safe", []),
+    ("x = bytearray(16); b = np.frombuffer(x, 'u1')[8:]", "x[-1] = 1", "shared", ["b"]),
+    ("b = bytearray(16); x = memoryview(b)[4:]", "x[0] = 1", "shared", ["b"]),
+    ("x = memoryview(a)", "x[0] = 0.5", "shared", ["a"]),
+    ("x = memoryview(bytearray(16))", "x[0] = 1", "safe", []),
+    ("x = memoryview(bytes(16))", "x[0] = 1", "forbidden", []),
     # ts.Tensor
     ("x = ts.Tensor.zeros(4, 'float32')", "x += 1", "safe", []),
     ("x = ts.Tensor.zeros(4, 'float32'); b = x[2:]", "x[:2] = 1", "safe", []),
@@ -139,7 +161,32 @@ CASES = [
     ("x = torch.ones(4); y = torch.ones(3)", "x.mul_(2).copy_(y)", "forbidden", []),
     ("x = -torch.ones(4); b = x[:1]", "torch.nn.functional.relu(x, True)", "shared", ["b"]),
     (f"{LEAF}; y = torch.ones(3)", "torch.neg(x, out=y)", "forbidden", []),
+    ("x = torch.ones(4); b = x[:3] > 0", "x[b] = 0", "forbidden", []),
+    ("x = torch.ones(4)", "x[:2] = [1, 2]", "forbidden", []),
+    ("x = torch.ones(2, 3); b = x[1]", "x.view(-1)[2] = 0", "safe", []),
+    ("x = torch.ones(2, 3); b = x[1]", "x.view(3, 2)[1].zero_()", "shared", ["b"]),
+    ("x = torch.ones(2, 3); b = x[:, 0]", "x.t()[1] = 0", "safe", []),
+    ("x = torch.ones(2, 3); b = x[:, 0]", "x.mT[0] = 0", "shared", ["b"]),
+    ("x = torch.ones(2, 3); b = x[1]", "x.numpy()[1] = 0", "shared", ["b"]),
+    (LEAF, "x.view(-1)[0] = 0", "forbidden", []),
+    (LEAF, "x.numpy()[0] = 0", "forbidden", []),
+    (LEAF, "x.detach().zero_()", "safe", []),
+    (f"{LEAF}; y = x * x", "x.detach().zero_()", "shared", ["y.grad_fn._saved_other"]),
+    (f"{LEAF}; y = x * x", "x.detach().numpy()[0] = 5", "shared", ["y.grad_fn._saved_other"]),
     # pandas
+    (CITIES, "x.loc[0, 'c'] = 'rome'", "forbidden", []),
+    (CITIES, "x.loc[0, 'c'] = 'bern'", "safe", []),
+    (CITIES, "x.loc[0, 'c'] = np.nan", "safe", []),
+    (ODD_ROWS, "x.loc[0, 'q'] = 0", "copies", []),
+    (f"{ODD_ROWS}; b = x['q'].to_numpy()[:-1]", "x.loc[99_999, 'q'] = 0", "safe", []),
+    (f"{ODD_ROWS}; b = x.q > 0", "x.loc[b, 'q'] = 0", "safe", []),
+    (FRAME, "x.loc[[0, 99], 'p'] = 0", "forbidden", []),
+    (f"{FRAME}; b = np.ones(3, bool)", "x.loc[b, 'p'] = 0", "forbidden", []),
+    (f"{FRAME}; b = pd.Series([1, 2])", "x.loc[b > 0, 'p'] = 0", "forbidden", []),
+    (FRAME, "x.loc[:, 'p'] = [1, 2]", "forbidden", []),
+    (FRAME, "x['r'] = [1, 2]", "forbidden", []),
+    (FRAME, "x.iloc[:2, 0] = [0, 0]", "safe", []),
+    (FRAME, "x.loc[0] = [0, 0, 0]", "safe", []),
     (FRAME, "x.loc[1, 'p'] = 0", "safe", []),
     (FRAME, "x.iloc[:2, 0] += 1", "safe", []),
     (FRAME, "x[x.n > 3] = 0", "safe", []),
@@ -191,6 +238,7 @@ PANDAS_CASES = [
     (COLUMN, "x['p'] += 1", "copies", "shared b"),
     (COLUMN, "x['p'].iloc[0] = 0", "copies", "shared b"),
     (COLUMN, "x['p'].values[0] = 0", "forbidden b", "shared b"),
+    ("x = pd.Series(np.zeros(2, 'M8[ns]'))", "x[0] = 'soon'", "forbidden", "copies"),
     (FRAME, "x.at[0, 'n'] = 0.5", "forbidden", "copies"),
     (f"{FRAME}; b = x['q']", "x.loc[1, 'p'] = 0", "copies", "safe"),
     (f"{FRAME}; b = x['q']", "x.loc[1, 'q'] = 0", "copies", "shared b"),
@@ -266,6 +314,8 @@ def test_a_statement_can_spoil_its_own_backward(build, source, statement, verdic
         ("x = torch.ones(2); y = x + 1; b = y[:1]", "x.mul_(2).add_(y.mul_(2))"),
         ("x = a + 1; b = a[:2]\ndef f(v, out): v += 1", "f(a, out=x)"),
         ("x, b = torch.zeros(8).tensor_split([2])", "torch.add(torch.ones(6), 1, out=x)"),
+        ("import random; random.seed(0); b = a[:6]", "random.shuffle(a)"),
+        ("b = a[:2]; x = a[::2]", "x.reshape(-1)[0] = 0"),
         ("b = a[:2]; x = pd.Series([a, None])", "x[0] += 1"),
         ("b = a[:2]; x = pd.DataFrame({'v': [a, None]})", "x.at[0, 'v'][0] = 9"),
         (f"{FRAME}; b = x['p'].to_numpy()", "x['p'].array[0] = 9"),
@@ -351,11 +401,55 @@ def test_a_copy_names_its_cause(build):
     pandas = pytest.importorskip("pandas")
     with pandas.option_context("mode.copy_on_write", True):
         answer = ts.inplace("x.iloc[0, 0] = 0", namespace=build(f"{FRAME}; column = x['q']"))
-    assert answer.reasons == (
-        "pandas copies 96 B first, as another object shares the block",
-        "the block is shared with `column`",
-    )
-    assert answer.fix == "del column"
+    assert str(answer).splitlines() == [
+        "copies: pandas copies 96 B first, as it shares the block with `column`",
+        "fix: del column",
+    ]
+
+
+def test_no_fix_deletes_much_else_to_save_a_copy(build):
+    pandas = pytest.importorskip("pandas")
+    with pandas.option_context("mode.copy_on_write", True):
+        namespace = build(f"{FRAME}; kept = [x['q'], np.ones(100_000)]")
+        answer = ts.inplace("x.iloc[0, 0] = 0", namespace=namespace)
+    assert (answer.verdict, answer.fix) == ("copies", None)
+
+
+@pytest.mark.parametrize(
+    ("source", "statement"),
+    [
+        (FRAME, "x.loc[len(x)] = 0"),
+        ("x = pd.Series(-a, pd.date_range('2020', periods=12))", "x.loc['2021-01-01'] = 0"),
+    ],
+)
+def test_a_label_that_cannot_be_looked_up_is_unknown(build, source, statement):
+    namespace = build(source)
+    assert ts.inplace(statement, namespace=namespace).verdict == "unknown"
+    exec(statement, namespace)
+    assert len(namespace["x"]) == 13
+
+
+def test_looking_a_label_up_builds_no_engine(build):
+    namespace = build(ODD_ROWS)
+    assert ts.inplace("x.loc[7, 'q'] = 0", namespace=namespace).notes == ()
+    assert "_engine" not in namespace["x"].index._cache
+
+
+def test_shared_labels_do_not_block_reuse(build):
+    namespace = build("x = pd.DataFrame({'p': a}, np.arange(12) * 2); b = x.copy()")
+    assert ts.inplace("x['r'] = 1", namespace=namespace).blockers == ()
+
+
+def test_like_reasons_are_folded(build):
+    answer = ts.inplace("a += 1", namespace=build("b = [a[i:] for i in range(9)]"))
+    assert (len(answer.reasons), len(answer.affected)) == (2, 9)
+    assert answer.reasons[1].endswith("and 7 more")
+
+
+def test_a_path_that_can_be_typed_is_preferred(build):
+    namespace = build("b = [iter([a]), [[a]]]")
+    (affected,) = ts.inplace("a += 1", namespace=namespace).affected
+    assert eval(affected.expression, namespace) is namespace["a"]
 
 
 def test_the_report_and_the_strip(build):

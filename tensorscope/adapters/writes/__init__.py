@@ -6,7 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensorscope.adapters.stored import imported
-from tensorscope.adapters.writes import jax, numpy, pandas, polars, primitives, scipy, torch, xarray
+from tensorscope.adapters.writes import (
+    buffers,
+    jax,
+    numpy,
+    pandas,
+    polars,
+    primitives,
+    scipy,
+    torch,
+    xarray,
+)
 from tensorscope.adapters.writes.protocol import Exclusive, Target
 
 # A library is asked only once the module named here, one of its last, has been imported.
@@ -14,6 +24,7 @@ _NUMPY, _TORCH = "numpy.dtypes", "torch.optim"
 _ARRAY_LIBRARIES = ((_NUMPY, numpy), (_TORCH, torch))
 _TARGETS = (
     (_NUMPY, numpy.target_for),
+    (_NUMPY, buffers.target_for),
     (_TORCH, torch.target_for),
     ("pandas.core.api", pandas.target_for),
     ("scipy.sparse._base", scipy.target_for),

@@ -12,6 +12,8 @@ from typing import Any
 
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import getter, imported, is_instance
+from tensorscope.adapters.writes import views
+from tensorscope.adapters.writes.masks import check_masks
 from tensorscope.adapters.writes.protocol import (
     OBJECT_ELEMENTS,
     Copy,
@@ -86,7 +88,7 @@ def exclusive(array: Any) -> Exclusive | None:
     owner = array if array.base is None else array.base
     if not (alone and owner.flags.owndata and array.flags.num & _WRITEABLE):
         return None
-    return Exclusive(ndarray, array.dtype, array.shape, array.nbytes, may_read_itself=True)
+    return Exclusive(ndarray, array.dtype, array.shape, array.nbytes)
 
 
 def _field(array: Any, name: str) -> Any:
@@ -127,6 +129,8 @@ class ArrayTarget(Target):
         self._require_plain(name)
         if name == "T" and not self.is_opaque:
             return self.viewing(self.layout.transposed())
+        if name == "mT" and not self.is_opaque and hasattr(sys.modules["numpy"].ndarray, name):
+            return self.viewing(views.swapped(self.layout, (-2, -1)))
         if name in ("real", "imag") and self.dtype.kind == "c":
             size = self.dtype.itemsize // 2
             return self._part(sys.modules["numpy"].dtype(f"f{size}"), size * (name == "imag"))
@@ -134,6 +138,28 @@ class ArrayTarget(Target):
             return self
         if name == "flat":
             return self.viewing(self.layout, is_opaque=True)
+        raise LookupError(name)
+
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        self._require_plain(name, "__array_finalize__")
+        # A copy of an object array still refers to the same objects.
+        if self.is_opaque or self.is_element or self.dtype.hasobject:
+            raise LookupError(name)
+        match name, arguments:
+            case "reshape", _:
+                return self.viewing(views.reshaped(self.layout, arguments))
+            case "ravel", () if views.is_contiguous(self.layout):
+                return self.viewing(views.reshaped(self.layout, (-1,)))
+            case "ravel" | "flatten", ():
+                return Copy(
+                    self, f"`{name}()` gives a copy here, so the write is lost: use `.flat`"
+                )
+            case "swapaxes", _:
+                return self.viewing(views.swapped(self.layout, arguments))
+            case "transpose", ():
+                return self.viewing(self.layout.transposed())
+            case "view", ():
+                return self.viewing(self.layout)
         raise LookupError(name)
 
     def item(self, index: object) -> object:
@@ -191,7 +217,7 @@ class ArrayTarget(Target):
             self._require_plain("__getitem__", "__setitem__")
         if self.is_opaque:
             scalars = [each if each and not each.shape else None for each in write.operands]
-            write = replace(write, index=NO_INDEX, operands=scalars)
+            write = replace(write, index=NO_INDEX, operands=scalars, value_extent=None)
         _check_index(write.index)
 
         plan = Plan(copy=self.copy, bookkeeping=self.bookkeeping)
@@ -206,8 +232,22 @@ class ArrayTarget(Target):
             each.target.outranks_numpy for each in write.inputs if not each.operation
         ):
             plan.add_incurable("unknown", "NumPy leaves this operator to the other library's array")
+        check_masks(write, self.layout.shape, plan)
         self._rehearse(write, plan)
+        self._check_list(write, plan)
         return plan
+
+    def _check_list(self, write: Write, plan: Plan) -> None:
+        extent, is_numeric = write.value_extent, self.dtype.kind in _SAMPLED_KINDS
+        if extent and extent.is_list and is_numeric and write.name != "matmul":
+            shape = self._shape_at(write.index)
+            check_shape(Operand(None, extent.shape), shape, plan, assign=write.how == "assign")
+
+    def _shape_at(self, index: object) -> tuple[int, ...] | None:
+        if type(index) is list and all(type(each) is int for each in index):
+            return (len(index), *self.layout.shape[1:])
+        view = self.layout.view(index)
+        return None if view is None else view.shape
 
     def _plan_for_scalar(self, write: Write) -> Plan:
         if write.how != "method":
@@ -249,11 +289,12 @@ class ArrayTarget(Target):
                 function(*samples, out=element, **options)
             else:
                 plan.checked = False
-        view = self.layout.view(write.index)
         for operand in operands:
-            check_shape(operand, None if view is None else view.shape, plan, assign=is_assignment)
+            check_shape(operand, self._shape_at(write.index), plan, assign=is_assignment)
 
     def _resize(self, write: Write, plan: Plan) -> Plan:
+        if not is_ndarray(self.value):
+            raise Undecided("only running shows if another library's array can be resized")
         sizes: Any = write.arguments
         if len(sizes) == 1 and type(sizes[0]) in (tuple, list):
             sizes = tuple(sizes[0])

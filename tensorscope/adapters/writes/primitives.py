@@ -29,6 +29,9 @@ class _TensorTarget(ArrayTarget):
             raise LookupError(name)
         return super().attribute(name)
 
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        raise LookupError(name)
+
     def plan(self, write: Write) -> Plan:
         if write.how == "method" and write.name != "copy_from":
             raise NotAWrite

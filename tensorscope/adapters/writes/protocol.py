@@ -13,7 +13,7 @@ from tensorscope.model.writes import MASK, NO_INDEX, Reason, Undecided, Verdict
 
 Setter = Literal["writes", "rebinds"]
 OBJECT_ELEMENTS = "its elements are Python objects, whose own operators would run"
-_WHOLE_TARGET = "The index depends on data, so the write counts as one to every element."
+_WHOLE_TARGET = "The index could not be narrowed down, so the write counts as one to every element."
 
 
 class NotAWrite(Exception):
@@ -28,6 +28,14 @@ class Operand(NamedTuple):
     requires_grad: bool = False
     target: Target | None = None
     is_exact: bool = False  # the sample is the value itself
+
+
+class Extent(NamedTuple):
+    """The shape of an array, a series or a list."""
+
+    shape: tuple[int, ...]
+    labels: Any = None  # a series' index, by which pandas aligns it
+    is_list: bool = False
 
 
 class Input(NamedTuple):
@@ -46,6 +54,8 @@ class Write:
     name: str = ""  # an operator's name in the operator module, or a method's or function's
     index: object = NO_INDEX
     operands: Sequence[Operand | None] = ()  # None stands for one that could not be checked
+    value_extent: Extent | None = None  # of what is assigned, or of an operator's right side
+    index_extents: Mapping[int, Extent] = field(default_factory=dict)  # by position in the index
     inputs: Sequence[Input] = ()
     calls_user_code: bool = False
     # A call's arguments as literals, with DATA for the others.
@@ -81,7 +91,6 @@ class Exclusive(NamedTuple):
     dtype: object
     shape: tuple[int, ...]
     nbytes: int
-    may_read_itself: bool  # whether an in-place operator's operand may overlap it
 
 
 class Region(NamedTuple):
@@ -115,6 +124,8 @@ class Plan:
     version_counter: int | None = None  # the identity of the one that it raises
     changes_object: bool = False  # whoever holds the target sees it, even if it is copied
     causes: list[object] = field(default_factory=list)  # objects that make the library copy
+    # If it has no regions: the arrays that the write is about, where the target has others too.
+    data: Sequence[object] = ()
     needs_sole_reference: bool = False
     # Attributes through which the library refers to the target's memory for its own purposes.
     bookkeeping: tuple[str, ...] = ()
@@ -181,6 +192,10 @@ class Target:
         """As `attribute`, for an index that is not the last step of the write."""
         raise LookupError(index)
 
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        """What a method would give for these literals. LookupError if only running would show."""
+        raise LookupError(name)
+
     def setter(self, name: str) -> Setter | None:
         return self.setters.get(name)
 
@@ -194,6 +209,14 @@ class Target:
     def operand(self) -> Operand | None:
         return None
 
+    def extent(self) -> Extent | None:
+        operand = self.operand()
+        return None if operand is None else Extent(operand.shape)
+
+    def data(self) -> Sequence[object]:
+        """The arrays of a table's values, as against those of its labels."""
+        return ()
+
     def plan(self, write: Write) -> Plan:
         """Raises Undecided, or NotAWrite for a method that writes nothing."""
         raise NotImplementedError
@@ -205,6 +228,9 @@ class Copy(Target):
     def __init__(self, original: Target, reason: str) -> None:
         super().__init__(None)
         self._original, self._reason = original, reason
+
+    def attribute(self, name: str) -> object:
+        raise Undecided(f"a copy's `.{name}` takes code to find: name it first")
 
     def item(self, index: object) -> object:
         return self

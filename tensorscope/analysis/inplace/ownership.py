@@ -22,7 +22,7 @@ def buffers_of(routes: Routes) -> Numbers:
     if facts.written_bytes:
         reach = Reach(routes.graph, facts.own, 0, only=VIEW)
         return numbers([*reach.among(ledger.buffers), *reach.among(ledger.mappings)])
-    target = [node for node, _ in facts.named[-1:]]
+    target = facts.data or [node for node, _ in facts.named[-1:]]
     return Reach(routes.graph, target, BORROWED).among(ledger.buffers)
 
 

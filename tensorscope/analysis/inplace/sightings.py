@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorscope._native.graph.paths import Reach
-from tensorscope.analysis.expressions import summarise, write
+from tensorscope.analysis.expressions import Hop, summarise, write
 from tensorscope.analysis.inplace.routes import Routes
 from tensorscope.analysis.ledger import numbers
 from tensorscope.model.graph import PACKAGED, Role
@@ -14,7 +15,7 @@ from tensorscope.model.units import format_bytes
 from tensorscope.model.writes import Affected, Reason
 
 _MOST_PER_HOLDER = 50
-_MOST_REASONS = 20
+_MOST_ALIKE = 3
 
 
 class _Sighting(NamedTuple):
@@ -53,17 +54,29 @@ class Sightings:
             cut = routes.ignored if avoided is None else [avoided, *routes.ignored]
             may_be_named = avoided is None and bool(routes.named)
             reach = Reach(routes.graph, [holder], skip, within=self._leading, cut=cut)
-            for source in reach.among(self._sources):
-                for edge in self._exposures[source]:
-                    node = routes.graph.target(edge)
-                    if node in seen or edge == avoided or (node in own and may_be_named):
-                        continue
-                    seen.add(node)
-                    self.shares_container |= attempt > 0 and node in own
-                    if len(seen) > _MOST_PER_HOLDER:
-                        self._unlisted += 1
-                    else:
-                        yield _Sighting(holder, [*reach.path(source), edge], node)
+            for node, edges in self._edges_by_alias(reach, avoided).items():
+                if node in seen or (node in own and may_be_named):
+                    continue
+                seen.add(node)
+                self.shares_container |= attempt > 0 and node in own
+                if len(seen) > _MOST_PER_HOLDER:
+                    self._unlisted += 1
+                else:
+                    yield _Sighting(holder, self._plainest_path(reach, edges), node)
+
+    def _edges_by_alias(self, reach: Reach, avoided: int | None) -> dict[int, list[int]]:
+        edges: dict[int, list[int]] = defaultdict(list)
+        for source in reach.among(self._sources):
+            for edge in self._exposures[source]:
+                if edge != avoided:
+                    edges[self._routes.graph.target(edge)].append(edge)
+        return edges
+
+    def _plainest_path(self, reach: Reach, edges: list[int]) -> list[int]:
+        """A step in angle brackets, such as `.<native field>`, is one that nobody can type."""
+        routes = self._routes
+        paths = ([*reach.path(routes.graph.source(e)), e] for e in edges[:_MOST_PER_HOLDER])
+        return min(paths, key=lambda path: any("<" in routes.step(edge) for edge in path))
 
     def affected(self) -> tuple[Affected, ...]:
         routes, found = self._routes, []
@@ -74,26 +87,43 @@ class Sightings:
         return tuple(dict.fromkeys(found))
 
     def reasons(self) -> Iterator[Reason]:
-        certain = [each for each in self._found if self._aliases[each.node].nbytes is not None]
-        for sighting in certain[:_MOST_REASONS]:
-            yield Reason("shared", self._effect(sighting))
-        if rest := len(certain[_MOST_REASONS:]) + self._unlisted:
-            yield Reason("shared", f"it changes {rest:,} more")
+        for alike in self._by_effect():
+            shown = alike if len(alike) <= _MOST_ALIKE else alike[:1]
+            yield from (Reason("shared", self._effect(sighting)) for sighting in shown)
+            if rest := alike[len(shown) :]:
+                where = self._subject(self._routes.hops(rest[0].edges))
+                yield Reason("shared", f"the same goes for `{where}` and {len(rest) - 1:,} more")
+        if self._unlisted:
+            yield Reason("shared", f"it changes {self._unlisted:,} more that are not listed")
         doubtful = (each for each in self._found if self._aliases[each.node].nbytes is None)
         if first := next(doubtful, None):
             where = summarise(self._routes.hops(first.edges))
             yield Reason("unknown", f"the strides of `{where}` are too irregular to check in time")
 
+    def _by_effect(self) -> Iterable[list[_Sighting]]:
+        groups: dict[tuple[bool, bool, bool], list[_Sighting]] = defaultdict(list)
+        for each in self._found:
+            alias = self._aliases[each.node]
+            is_saved = len(each.edges) > 1 and self._routes.is_saved(each.edges[-1])
+            if alias.nbytes is not None:
+                groups[alias.nbytes > 0, is_saved, is_saved and alias.same_version].append(each)
+        return groups.values()
+
+    @staticmethod
+    def _subject(hops: list[Hop]) -> str:
+        """The path, up to the tensor whose graph it enters."""
+        graphs = (index for index, hop in enumerate(hops) if hop.target.role is Role.AUTOGRAD)
+        return summarise(hops[: next(graphs, len(hops)) or 1])
+
     def _effect(self, sighting: _Sighting) -> str:
         alias, hops = self._aliases[sighting.node], self._routes.hops(sighting.edges)
-        graphs = [index for index, hop in enumerate(hops) if hop.target.role is Role.AUTOGRAD]
-        if graphs:
-            tensor, saver = summarise(hops[: graphs[0] or 1]), hops[graphs[-1]].target.type
+        where = self._subject(hops)
+        if graphs := [hop.target for hop in hops if hop.target.role is Role.AUTOGRAD]:
+            saver = graphs[-1].type
             if alias.same_version and self._routes.is_saved(sighting.edges[-1]):
                 what = "this data" if alias.nbytes else "a tensor with the same version counter"
-                return f"backward() through `{tensor}` would raise, as {saver} saved {what}"
-            return f"backward() through `{tensor}` would be silently wrong, as {saver} saved this"
-        where = summarise(hops)
+                return f"backward() through `{where}` would raise, as {saver} saved {what}"
+            return f"backward() through `{where}` would be silently wrong, as {saver} saved this"
         if not alias.nbytes:
             if alias.fragile:
                 return f"`{where}` shares the version counter, so using it with gradients raises"

@@ -13,9 +13,18 @@ from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.why import release_steps
 from tensorscope.model.findings import Path
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import PRECEDENCE, Affected, Reason, Strip, Verdict, WriteFacts
+from tensorscope.model.writes import (
+    ANOTHER_OBJECT,
+    PRECEDENCE,
+    Affected,
+    Reason,
+    Strip,
+    Verdict,
+    WriteFacts,
+)
 
 _MOST_NAMED = 5
+_TRIFLE = 100_000  # bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +52,7 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
         reasons.append(Reason("forbidden", text))
     if causes:
         others = _listed(ledger.named(causes))
-        reasons.append(Reason("copies", f"the block is shared with {others}"))
+        reasons = [Reason(kind, text.replace(ANOTHER_OBJECT, others)) for kind, text in reasons]
     reasons.sort(key=lambda reason: PRECEDENCE.index(reason.verdict))
     verdict = reasons[0].verdict if reasons else "safe"
     if verdict in ("forbidden", "copies"):
@@ -52,7 +61,7 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
 
     fix = facts.fixes.get(verdict)
     if verdict == "copies":
-        fix = "\n".join(release_steps(ledger, causes)[0]) or None
+        fix = _letting_go(ledger, causes, ledger.total(buffers))
     elif verdict == "shared" and sightings.shares_container:
         fix = None  # whoever shares the container would see a copy that is stored there too
     is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
@@ -65,6 +74,15 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
         blockers=blockers,
         strips=tuple(strips_of(routes)),
     )
+
+
+def _letting_go(ledger: Ledger, causes: list[int], nbytes: int) -> str | None:
+    """Saving a copy is no reason to delete variables that hold much else."""
+    variables = [each for each in causes if ledger.heap.holders[each].kind == "variable"]
+    lost = ledger.freed_by(variables) + ledger.objects_freed_by(variables)
+    if lost > max(nbytes / 10, _TRIFLE):
+        return None
+    return "\n".join(release_steps(ledger, causes)[0]) or None
 
 
 def _listed(names: Iterable[object]) -> str:

@@ -50,6 +50,7 @@ class _WriteInquest:
         self._written_bytes = sum(each.nbytes or each.element_bytes for _, each, _ in regions)
         self._own = {heap.node(region.array) for region in regions}
         self._causes = [heap.node(cause) for cause in plan.causes]
+        self._data = [heap.node(array) for array in plan.data]
 
         by_device: dict[str, list[Footprint]] = defaultdict(list)
         for device, footprint, _ in regions:
@@ -64,7 +65,7 @@ class _WriteInquest:
             self._own = {self._named[-1][0]}
             self._aliases = dict.fromkeys(self._own, Alias(0))
         named = (node for node, _ in self._named)
-        for node in {*self._aliases, *self._covers, *self._own, *self._causes, *named}:
+        for node in {*self._aliases, *self._covers, *self._own, *self._causes, *self._data, *named}:
             heap.keep(node)
 
     def _named_nodes(self, scene: Scene, frame: int | None) -> list[tuple[int, str]]:
@@ -159,6 +160,7 @@ class _WriteInquest:
             covers={new: self._covers[old] for old, new in kept(self._covers)},
             written_bytes=self._written_bytes,
             causes=tuple(new for _, new in kept(self._causes)),
+            data=tuple(new for _, new in kept(self._data)),
             needs_sole_reference=plan.needs_sole_reference,
             bookkeeping=plan.bookkeeping,
             fixes=self._statement.fixes,

@@ -19,12 +19,14 @@ from tensorscope.adapters.writes.protocol import Exclusive
 from tensorscope.capture.scope import Scope
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES
 from tensorscope.capture.writes.meters import Meter, start_meter
+from tensorscope.capture.writes.overlap import may_overlap
 from tensorscope.capture.writes.resolve import Resolver
 from tensorscope.capture.writes.reuse import Forecast, forecast
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import LineReport
 
 Compiler = Callable[[Any, str], CodeType]
+Report = tuple[tuple[LineReport, ...], tuple[str, ...]]  # the lines worth reporting, and notes
 
 # Stands for the observer in the compiled code, so that the user's namespace gains no name.
 _PLACEHOLDER = "<tensorscope observer>"
@@ -44,9 +46,16 @@ class _Line:
 
 
 def observe_cell(
-    tree: ast.Module, namespace: dict[str, Any], compile_tree: Compiler
-) -> tuple[tuple[LineReport, ...], tuple[str, ...]]:
-    """Returns the lines worth reporting, and notes. A last expression is displayed as usual."""
+    tree: ast.Module,
+    source: str,
+    namespace: dict[str, Any],
+    compile_tree: Compiler,
+    on_error: Callable[[Report], None],
+) -> Report:
+    """`source` is the text that the tree's positions count in.
+
+    A last expression is displayed as usual. If the cell raises, `on_error` gets the report first.
+    """
     observer = _Observer(namespace)
     body = observer.instrument(tree.body)
     shown = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
@@ -60,10 +69,12 @@ def observe_cell(
     try:
         exec(main.replace(co_consts=tuple(constants)), namespace)
         exec(last, namespace)
-        observer.finish_line()
-    finally:
-        notes = observer.meter.stop()
-    return tuple(filter(None, map(_report, observer.lines))), notes
+    except BaseException:
+        lines, notes = observer.conclude(source)
+        if lines:
+            on_error((lines, (*notes, "The cell raised, so this is only what ran until then.")))
+        raise
+    return observer.conclude(source)
 
 
 class _Observer:
@@ -98,6 +109,13 @@ class _Observer:
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             self._instrument_blocks(clause)
 
+    def conclude(self, source: str) -> Report:
+        try:
+            self.finish_line()
+        finally:
+            notes = self.meter.stop()
+        return tuple(filter(None, (_report(line, source) for line in self.lines))), notes
+
     def resume(self, number: int) -> None:
         """What a loop allocates to fetch its next item belongs to its first line."""
         self.finish_line()
@@ -110,20 +128,24 @@ class _Observer:
         if line.runs == 1 and isinstance(line.statement, ast.Assign | ast.AugAssign | ast.Expr):
             line.forecast = forecast(line.statement.value, self._resolver)
         name = _rebound_name(line.statement)
+        if (
+            name is not None
+            and line.runs == 1
+            and may_overlap(line.statement, name, self._resolver)
+        ):
+            line.saved_bytes = None
         if name is not None and line.saved_bytes is not None:
-            exclusive = self._exclusive(name, line.statement)
+            exclusive = self._exclusive(name)
             if exclusive is None:
                 line.saved_bytes = None
             else:
                 self._before = exclusive, weakref.ref(self._namespace[name])
 
-    def _exclusive(self, name: str, statement: ast.stmt) -> Exclusive | None:
+    def _exclusive(self, name: str) -> Exclusive | None:
         # One reference is the name's, and one the argument's.
         if name not in self._namespace or sys.getrefcount(self._namespace[name]) != 2:
             return None
-        exclusive = writes.exclusive(self._namespace[name])
-        uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(statement))
-        return exclusive if exclusive and (uses == 2 or exclusive.may_read_itself) else None
+        return writes.exclusive(self._namespace[name])
 
     def finish_line(self) -> None:
         reading = self.meter.read()
@@ -154,7 +176,7 @@ def _rebound_name(statement: ast.stmt) -> str | None:
     return None
 
 
-def _report(line: _Line) -> LineReport | None:
+def _report(line: _Line, source: str) -> LineReport | None:
     statement = line.statement
     rewrite = None
     if (
@@ -169,7 +191,7 @@ def _report(line: _Line) -> LineReport | None:
     reused, obstacles = _reuse(line)
     return LineReport(
         line=statement.lineno,
-        source=ast.unparse(statement).partition("\n")[0],
+        source=_as_typed(statement, source).partition("\n")[0],
         runs=line.runs,
         allocated_bytes=line.allocated_bytes,
         temporary_bytes=line.temporary_bytes,
@@ -178,6 +200,13 @@ def _report(line: _Line) -> LineReport | None:
         rewrite=rewrite,
         saved_bytes=line.saved_bytes or 0,
     )
+
+
+def _as_typed(statement: ast.stmt, source: str) -> str:
+    try:
+        return ast.get_source_segment(source, statement) or ast.unparse(statement)
+    except (IndexError, UnicodeDecodeError):  # an AST transformer made it up
+        return ast.unparse(statement)
 
 
 def _reuse(line: _Line) -> tuple[tuple[str, ...], tuple[str, ...]]:

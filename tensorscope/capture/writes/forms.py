@@ -12,6 +12,7 @@ from tensorscope.adapters import writes
 from tensorscope.adapters.writes.numpy import is_ufunc
 from tensorscope.adapters.writes.protocol import NotAWrite, Write
 from tensorscope.capture.writes.arithmetic import OPERATORS
+from tensorscope.capture.writes.extents import extent_of, index_extents
 from tensorscope.capture.writes.inputs import calls_in, calls_user_code, inputs_of, name_of
 from tensorscope.capture.writes.resolve import Place, Resolver, needs_running
 from tensorscope.errors import UsageError
@@ -73,7 +74,8 @@ class FormReader:
     def _indexed(
         self, parent: Place, target: ast.Subscript, write: Write, operands: list[ast.expr]
     ) -> Form:
-        write = replace(write, index=self._resolver.literal(target.slice))
+        extents = index_extents(target.slice, self._resolver)
+        write = replace(write, index=self._resolver.literal(target.slice), index_extents=extents)
         form = self._form(parent, write, operands)
         return form._replace(reasons=[*form.reasons, *self._further_writes([target.slice])])
 
@@ -81,8 +83,10 @@ class FormReader:
         self, place: Place, write: Write, operands: list[ast.expr], options: Sequence[ast.expr] = ()
     ) -> Form:
         resolver, read = self._resolver, [*operands, *options]
+        has_value = write.how in ("assign", "operator")
         write = replace(
             write,
+            value_extent=extent_of(operands[0], resolver) if has_value else None,
             operands=[resolver.operand(node) for node in operands],
             inputs=[each for node in read for each in inputs_of(node, resolver)],
             calls_user_code=calls_user_code(read, resolver),
@@ -133,9 +137,10 @@ class FormReader:
             out = keywords.pop("out")
             write = replace(write, how="function")
             return self._out(out, write, [callee.value, *call.args], keywords)
-        if isinstance(callee.value, ast.Call) and write.name.endswith("_"):
-            return self._chained(callee.value, write, call.args, keywords)
-        return self._form(resolver.place(callee.value), write, call.args, [*keywords.values()])
+        owner = callee.value
+        if isinstance(owner, ast.Call) and write.name.endswith("_") and not resolver.target(owner):
+            return self._chained(owner, write, call.args, keywords)
+        return self._form(resolver.place(owner), write, call.args, [*keywords.values()])
 
     def _chained(
         self, first: ast.Call, write: Write, operands: list[ast.expr], keywords: dict[str, ast.expr]
@@ -156,7 +161,8 @@ class FormReader:
     def _function(self, call: ast.Call, write: Write) -> Form:
         function = self._resolver.place(call.func).value
         if not writes.is_library_function(function):
-            if self._may_write(call):
+            takes_array = any(map(self._resolver.target, [*call.args, *_keywords(call).values()]))
+            if self._may_write(call) or (takes_array and calls_user_code([call], self._resolver)):
                 raise _opaque(call.func)
             raise NotAWrite
         write = replace(write, function=function)

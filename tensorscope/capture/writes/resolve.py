@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from tensorscope.model.writes import DATA, MASK, Marker, Reason, Undecided
 
 Chain = tuple[tuple[object, str], ...]
 _PREDICATES = ("isna", "isnull", "notna", "notnull", "isin", "between", "duplicated", "isnan")
+_STRING_PREDICATES = ("contains", "startswith", "endswith")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,12 @@ class Resolver:
                 return self._attribute(self.place(parent), node)
             case ast.Subscript(parent):
                 return self.item(self.place(parent), node)
+            case ast.Call(ast.Attribute(owner, name), arguments, []):
+                found = self.place(owner)
+                with contextlib.suppress(LookupError):
+                    if found.target is not None:
+                        view = found.target.call(name, tuple(map(self.literal, arguments)))
+                        return _derived(found, view, "", node, None)
         raise needs_running(node)
 
     def _attribute(self, parent: Place, node: ast.Attribute) -> Place:
@@ -127,8 +135,10 @@ class Resolver:
                 return self._is_mask(inner)
             case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
                 return self._is_mask(left) and self._is_mask(right)
-            case ast.Call(ast.Attribute(_, name)):
-                return name in _PREDICATES
+            case ast.Call(ast.Attribute(ast.Attribute(_, "str"), name)):
+                return name in _STRING_PREDICATES
+            case ast.Call(ast.Attribute(_, name)) if name in _PREDICATES:
+                return True
         target = self.target(node)
         return target is not None and target.is_mask()
 

@@ -70,6 +70,7 @@ def _understand_write(statement: ast.stmt, resolver: Resolver, scope: Scope) -> 
     for write in others:
         plan.include(target.plan(write))
     plan.reasons += reasons
+    plan.data = plan.data or target.data()
     # No copy of the target helps against what Python or a second write does.
     fixes = {} if reasons else fixes_for(statement, place, plan, resolver)
     return Statement(plan, place.chain, fixes)

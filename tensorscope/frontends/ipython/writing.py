@@ -6,10 +6,10 @@ import argparse
 from typing import Any
 
 from tensorscope.api.writing import inplace
-from tensorscope.capture.writes.cell import observe_cell
+from tensorscope.capture.writes.cell import Report, observe_cell
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.cell_body import CellBody
-from tensorscope.frontends.ipython.command import Command
+from tensorscope.frontends.ipython.command import Command, show
 from tensorscope.results.base import Result
 from tensorscope.results.inplace import CellWrites
 
@@ -30,7 +30,12 @@ def _line(shell: Any, options: argparse.Namespace) -> Result:
 def _cell(shell: Any, options: argparse.Namespace) -> Result:
     """Run the cell once, and show each line's allocations and which could be in place."""
     body = CellBody(shell, options.cell)
-    return CellWrites(*observe_cell(body.tree, shell.user_ns, body.compile))
+    source = "\n" * body.lines_above + body.source
+
+    def show_so_far(report: Report) -> None:
+        show(shell, CellWrites(*report))
+
+    return CellWrites(*observe_cell(body.tree, source, shell.user_ns, body.compile, show_so_far))
 
 
 COMMANDS = (Command("inplace", _line, code="statement"), Command("inplace", _cell, "cell"))

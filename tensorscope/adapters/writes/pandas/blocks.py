@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.numpy import ArrayTarget, is_ndarray
+from tensorscope.adapters.writes.pandas.fitting import check_category
 from tensorscope.adapters.writes.pandas.selection import ALL, is_pandas_2
 from tensorscope.adapters.writes.protocol import OBJECT_ELEMENTS, Operand, Plan, Write
 from tensorscope.adapters.writes.samples import is_scalar, rehearsal
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import Undecided
+from tensorscope.model.writes import ANOTHER_OBJECT, Undecided
 
 
 def copies_on_write() -> bool:
@@ -62,12 +63,16 @@ def plan_part(part: Part, rows: object, write: Write, plan: Plan) -> None:
     if not arrays:
         plan.add("copies", f"a column of dtype {dtype} is rebuilt by any write ({size})")
         return
-    if write.how in ("assign", "operator") and not _keeps_dtype(dtype, write, plan):
+    if is_instance(dtype, sys.modules["pandas"].CategoricalDtype):
+        check_category(dtype, write, plan)
+    elif write.how in ("assign", "operator") and not _keeps_dtype(dtype, write, plan):
         return
     sharers = [each for ref in block.refs.referenced_blocks if (each := ref()) is not None]
     if copies_on_write() and len(sharers) > 1:
         plan.causes += [each for each in sharers if each is not block]
-        plan.add("copies", f"pandas copies {size} first, as another object shares the block")
+        plan.add(
+            "copies", f"pandas copies {size} first, as it shares the block with {ANOTHER_OBJECT}"
+        )
         return
     for array in arrays:
         target = ArrayTarget.of(array)
@@ -86,6 +91,17 @@ def sample_of(dtype: Any) -> Any:
     return pandas.Series([1], dtype=dtype) if dtype.kind in "biufc" else None
 
 
+def _missing_value(dtype: Any) -> Any:
+    """A series of one missing time or string, or None for any other dtype."""
+    pandas = sys.modules["pandas"]
+    is_known = dtype.kind in "mM" or is_instance(dtype, pandas.StringDtype)
+    return pandas.Series([None], dtype=dtype) if is_known else None
+
+
+def data_of(parts: Sequence[Part]) -> list[Any]:
+    return [each for part in parts for each in arrays_of(part.block.values) or [part.block.values]]
+
+
 def usable_value(write: Write) -> Operand | None:
     value = write.value
     return value if value and (is_scalar(value.sample) or is_ndarray(value.sample)) else None
@@ -98,6 +114,8 @@ def _keeps_dtype(dtype: Any, write: Write, plan: Plan) -> bool:
             plan.add_incurable("unknown", OBJECT_ELEMENTS)
         return True
     element, value = sample_of(dtype), usable_value(write)
+    if element is None and write.how == "assign" and value and value.is_exact:
+        element = _missing_value(dtype)
     if element is None or value is None:
         plan.checked = False
         return True

@@ -6,16 +6,22 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tensorscope.adapters.layout import MOST_LISTED
+from tensorscope.adapters.writes.masks import is_listed_mask
+from tensorscope.adapters.writes.numpy import is_ndarray
 from tensorscope.model.writes import DATA, MASK, NO_INDEX, Undecided
 
 ALL = slice(None)
-_MOST_LABELS = 10_000
+_MOST_LABELS, _MOST_LOOKED_UP = 10_000, 16
+# Integers are compared a chunk at a time, which takes some milliseconds for this many.
+_MOST_SCANNED, _CHUNK = 10_000_000, 32_768
 
 
 class Selection(NamedTuple):
     rows: object  # an index by position, DATA or MASK; None for a new label
     columns: Sequence[int]  # empty for a new label
-    may_enlarge: bool = False  # a row label could not be looked up
+    may_enlarge: bool = False  # a label could not be looked up
+    knows_columns: bool = True  # otherwise `columns` has them all, to be sure
 
 
 def is_pandas_2() -> bool:
@@ -26,26 +32,41 @@ def picks_rows(key: object) -> bool:
     """Whether `frame[key]` selects rows, and not columns."""
     if key is DATA:
         raise Undecided("only running shows if the key is a mask or names columns: use `.loc[]`")
-    is_mask = key is MASK or (type(key) is list and {type(each) for each in key} == {bool})
-    return is_mask or type(key) is slice
+    return key is MASK or is_listed_mask(key) or type(key) is slice
 
 
-def select(axes: Sequence[Any], accessor: str, key: object) -> Selection:
-    """`axes` are a manager's: a frame's columns, and then the rows."""
+def select(axes: Sequence[Any], accessor: str, key: object, is_array: bool = False) -> Selection:
+    """`axes` are a manager's: a frame's columns, and then the rows.
+
+    `is_array` says that the rows' key is an array of labels, which never adds a row.
+    """
     is_frame, index = len(axes) == 2, axes[-1]
     columns: Sequence[int] = range(len(axes[0]) if is_frame else 1)
     if key is NO_INDEX:
         return Selection(ALL, columns)
     by_label = accessor in ("loc", "at") or (not accessor and not _is_positional(key, index))
+    may_add_column, knows_columns = False, True
     if is_frame and type(key) is tuple and len(key) == 2:
         chosen = columns_of(axes[0], key[1], by_label)
         # On a MultiIndex, the pair may be two levels of a row's label.
         is_ambiguous = by_label and index.nlevels > 1 and is_label(key[0]) and is_label(key[1])
-        key, columns = key[0], columns if is_ambiguous else chosen
-    if not by_label or key is MASK or (type(key) is slice and key == ALL):
-        return Selection(key, columns)
-    rows = _rows_labelled(index, key)
-    return Selection(rows, columns, may_enlarge=rows is DATA and type(key) is not slice)
+        knows_columns = key[1] == ALL if chosen is None else not is_ambiguous
+        may_add_column = by_label and chosen is None and not _picks_existing(key[1])
+        key, columns = key[0], columns if is_ambiguous or chosen is None else chosen
+    if not by_label or key is MASK or is_listed_mask(key) or (type(key) is slice and key == ALL):
+        return Selection(key, columns, may_add_column, knows_columns)
+    if type(key) is not list:
+        rows = _rows_labelled(index, key)
+    elif accessor or not is_pandas_2() or index.dtype.kind in "iu":
+        rows = _rows_listed(index, key)
+    else:
+        rows = DATA  # pandas 2 may take these for positions
+    may_add_row = rows is DATA and not (is_array or _picks_existing(key))
+    return Selection(rows, columns, may_add_row or may_add_column, knows_columns)
+
+
+def _picks_existing(key: object) -> bool:
+    return key is MASK or type(key) is slice or is_listed_mask(key)
 
 
 def _is_positional(key: object, index: Any) -> bool:
@@ -56,7 +77,7 @@ def _is_positional(key: object, index: Any) -> bool:
         return is_counted and not (is_pandas_2() and kind == "f")
     if type(key) is not int or not is_pandas_2() or index.nlevels > 1:
         return False
-    labels = _labels(index)
+    labels = labels_of(index)
     return kind in "mM" or (labels is not None and all(type(each) is str for each in labels))
 
 
@@ -64,7 +85,7 @@ def is_label(key: object) -> bool:
     return type(key) in (int, str)
 
 
-def _labels(axis: Any) -> list[Any] | None:
+def labels_of(axis: Any) -> list[Any] | None:
     """None unless they are few, and compare without running anyone's code."""
     if len(axis) > _MOST_LABELS or axis.nlevels > 1:
         return None
@@ -78,14 +99,40 @@ def _rows_labelled(index: Any, label: object) -> object:
     if type(index) is sys.modules["pandas"].RangeIndex:
         numbers = range(index.start, index.stop, index.step)
         return numbers.index(label) if type(label) is int and label in numbers else None
-    labels = _labels(index)
-    if labels is None:
+    labels = labels_of(index)
+    if labels is not None:
+        return [position for position, each in enumerate(labels) if each == label] or None
+    values = index._data if type(index) is sys.modules["pandas"].Index else None
+    if not is_ndarray(values) or index.dtype.kind not in "iu" or len(index) > _MOST_SCANNED:
         return DATA
-    return [position for position, each in enumerate(labels) if each == label] or None
+    return (_scan(values, label) or None) if type(label) is int else None
 
 
-def columns_of(axis: Any, key: object, by_label: bool) -> Sequence[int]:
-    """All of them, where the key depends on data."""
+def _scan(integers: Any, label: int) -> list[int]:
+    """It stops at so many positions that they count as the whole column."""
+    positions: list[int] = []
+    for start in range(0, len(integers), _CHUNK):
+        (found,) = (integers[start : start + _CHUNK] == label).nonzero()
+        positions += (found[: MOST_LISTED + 1] + start).tolist()
+        if len(positions) > MOST_LISTED:
+            break
+    return positions
+
+
+def _rows_listed(index: Any, labels: list[object]) -> object:
+    if len(labels) > _MOST_LOOKED_UP and type(index) is not sys.modules["pandas"].RangeIndex:
+        return DATA
+    positions: list[object] = []
+    for label in labels:
+        rows = _rows_labelled(index, label)
+        if rows is None:
+            raise Undecided(f"no row has the label {label!r}, and a list adds none", "forbidden")
+        positions += rows if type(rows) is list else [rows]
+    return DATA if DATA in positions else positions
+
+
+def columns_of(axis: Any, key: object, by_label: bool) -> Sequence[int] | None:
+    """None where that cannot be told."""
     everything = range(len(axis))
     keys: list[Any] = key if type(key) is list else [key]
     if not by_label and all(type(each) in (int, slice) for each in keys):
@@ -94,9 +141,9 @@ def columns_of(axis: Any, key: object, by_label: bool) -> Sequence[int]:
         except (IndexError, TypeError):
             raise Undecided("that column position is out of bounds", "forbidden") from None
         return [i for pick in picks for i in (pick if isinstance(pick, range) else [pick])]
-    labels = _labels(axis) if by_label and all(map(is_label, keys)) else None
+    labels = labels_of(axis) if by_label and all(map(is_label, keys)) else None
     if labels is None:
-        return everything
+        return None
     if not set(keys) <= set(labels):
         return []
     return [position for position, label in enumerate(labels) if label in keys]
@@ -104,5 +151,5 @@ def columns_of(axis: Any, key: object, by_label: bool) -> Sequence[int]:
 
 def column_named(axis: Any, key: object) -> int | None:
     """The position of the one column that has this label."""
-    labels = _labels(axis) if is_label(key) else None
+    labels = labels_of(axis) if is_label(key) else None
     return labels.index(key) if labels is not None and labels.count(key) == 1 else None

@@ -11,17 +11,20 @@ from typing import Any
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import is_instance, stored_attributes
 from tensorscope.adapters.writes.numpy import ArrayTarget, is_ndarray
-from tensorscope.adapters.writes.pandas import blocks
+from tensorscope.adapters.writes.pandas import blocks, fitting
 from tensorscope.adapters.writes.pandas.blocks import Part, copies_on_write
 from tensorscope.adapters.writes.pandas.selection import (
     Selection,
     column_named,
+    is_label,
     is_pandas_2,
+    labels_of,
     picks_rows,
     select,
 )
 from tensorscope.adapters.writes.protocol import (
     Copy,
+    Extent,
     NotAWrite,
     Plan,
     Setter,
@@ -36,7 +39,7 @@ from tensorscope.model.writes import NO_INDEX, Undecided
 # These write into the existing arrays. With inplace=True, the others build a new table.
 _FILLING = ("fillna", "ffill", "bfill", "interpolate", "replace", "clip", "mask", "where", "update")
 _ACCESSORS = ("loc", "iloc", "at", "iat")
-_MAY_ENLARGE = "If a row label is new, pandas enlarges the table instead, which copies it."
+_MAY_ENLARGE = "a label could not be looked up: if it is new, pandas enlarges the table or raises"
 _NEW_COLUMN = "assigning a column makes a new array for it"
 _CHAINED = (
     "this is chained assignment: it changes a temporary copy, and never the table. "
@@ -74,6 +77,9 @@ def _swap(reason: str, nbytes: int, bound: str = "") -> Plan:
 
 
 class _Index(Target):
+    def extent(self) -> Extent:
+        return Extent((len(self.value),))
+
     def plan(self, write: Write) -> Plan:
         if write.how == "method":
             raise NotAWrite
@@ -88,12 +94,15 @@ class _Table(Target):
     manager: Any
     accessor: str = ""
 
-    def _select(self, key: object) -> Selection:
-        return select(self.manager.axes, self.accessor, key)
+    def _select(self, key: object, is_array: bool = False) -> Selection:
+        return select(self.manager.axes, self.accessor, key, is_array)
 
     def _parts(self, columns: Sequence[int] | None = None) -> list[Part]:
         columns = self._select(NO_INDEX).columns if columns is None else columns
         return list(blocks.parts_of(self.manager, columns))
+
+    def data(self) -> Sequence[object]:
+        return blocks.data_of(self._parts())
 
     def _nbytes(self) -> int:
         return sum(part.nbytes for part in self._parts())
@@ -118,7 +127,7 @@ class _Table(Target):
         return array.layout.transposed()
 
     def item(self, index: object) -> object:
-        return _Temporary(blocks.holds_objects(self._parts()))
+        return _Temporary(blocks.holds_objects(self._parts()), self.data())
 
     def plan(self, write: Write) -> Plan:
         _require_write(write)
@@ -127,7 +136,9 @@ class _Table(Target):
             return _swap(reason, self._nbytes(), "up to ")
         if write.is_whole_operator:
             return self._plan_operator(write)
-        return self._plan_selection(self._select(write.index), write)
+        rows = write.index_extents.get(0)
+        is_array = rows is not None and bool(rows.shape) and not rows.is_list
+        return self._plan_selection(self._select(write.index, is_array), write)
 
     def _plan_operator(self, write: Write) -> Plan:
         return _swap("pandas computes the result in new arrays and swaps them in", self._nbytes())
@@ -137,10 +148,15 @@ class _Table(Target):
             reason = "a new label enlarges the table, which rebuilds its arrays"
             return _swap(reason, self._nbytes(), "up to ")
         plan = Plan(copy=".copy()", changes_object=True, bookkeeping=_BOOKKEEPING)
-        plan.notes += [_MAY_ENLARGE] if selection.may_enlarge else []
-        parts = self._parts(selection.columns)
+        if selection.may_enlarge:
+            plan.add_incurable("unknown", _MAY_ENLARGE)
+        parts, index = self._parts(selection.columns), self.manager.axes[-1]
+        plan.data = blocks.data_of(parts)
         for part in parts:
             blocks.plan_part(part, selection.rows, write, plan)
+        fitting.check_row_mask(index, write, plan)
+        if plan.regions and not blocks.holds_objects(parts):
+            fitting.check_count(index, selection, write, plan)
         # The heap's search takes a written array for the target's own, in whichever block.
         written = {id(region.array) for region in plan.regions}
         for block in self.manager.blocks:
@@ -158,6 +174,10 @@ class _Frame(_Table):
         position = None if self.accessor else column_named(self.manager.axes[0], key)
         return None if position is None else _Column(self.value, self.manager, position=position)
 
+    def _names_one_column(self, key: object) -> bool:
+        labels = labels_of(self.manager.axes[0]) if is_label(key) else None
+        return labels is not None and labels.count(key) <= 1
+
     def attribute(self, name: str) -> object:
         return self.column(name) if self.setter(name) else super().attribute(name)
 
@@ -167,8 +187,13 @@ class _Frame(_Table):
     def plan(self, write: Write) -> Plan:
         if write.index is NO_INDEX or self.accessor or picks_rows(write.index):
             return super().plan(write)
+        listed, rows = fitting.listed_count(write), len(self.manager.axes[1])
+        # An empty frame takes the value's length, and pandas repeats a single value in some cases.
+        if rows and listed not in (None, 1, rows) and self._names_one_column(write.index):
+            raise Undecided(f"{listed:,} values do not fit {rows:,} rows", "forbidden")
         if column := self.column(write.index):
-            return column.plan(replace(write, index=NO_INDEX))
+            plan = column.plan(replace(write, index=NO_INDEX))
+            return replace(plan, data=column.data())
         if write.how == "operator" and type(write.index) is not list and not copies_on_write():
             raise Undecided("pandas 2 may write in place to the columns that this key names")
         count = len(write.index) if type(write.index) is list else 1
@@ -177,6 +202,10 @@ class _Frame(_Table):
 
 
 class _Series(_Table):
+    def extent(self) -> Extent:
+        index = self.manager.axes[-1]
+        return Extent((len(index),), index)
+
     def is_mask(self) -> bool:
         return bool(self._parts()[0].block.values.dtype.kind == "b")
 
@@ -212,8 +241,8 @@ class _Column(_Series):
 
     position: int = 0
 
-    def _select(self, key: object) -> Selection:
-        rows = select(self.manager.axes[1:], self.accessor, key)
+    def _select(self, key: object, is_array: bool = False) -> Selection:
+        rows = select(self.manager.axes[1:], self.accessor, key, is_array)
         return rows._replace(columns=[self.position])
 
     def attribute(self, name: str) -> object:
@@ -233,7 +262,7 @@ class _Column(_Series):
         if copies_on_write():
             return Plan().add("copies", _CHAINED)
         if write.how == "method" and write.name not in _FILLING:
-            return _Temporary(holds_objects=False).plan(write)
+            return _Temporary(False, self.data()).plan(write)
         if self._select(write.index).rows is None:
             return Plan().add("copies", _CHAINED)
         plan = super().plan(write)
@@ -245,9 +274,12 @@ class _Column(_Series):
 class _Temporary(Target):
     """Any other result of indexing a table, in the middle of a statement."""
 
-    def __init__(self, holds_objects: bool) -> None:
+    def __init__(self, holds_objects: bool, data: Sequence[object]) -> None:
         super().__init__(None)
-        self._holds_objects = holds_objects
+        self._holds_objects, self._data = holds_objects, data
+
+    def data(self) -> Sequence[object]:
+        return self._data
 
     def attribute(self, name: str) -> object:
         if name not in _ACCESSORS:

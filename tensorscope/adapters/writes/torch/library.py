@@ -78,7 +78,7 @@ def exclusive(tensor: Any) -> Exclusive | None:
             return None
         if not is_plain_allocation(storage):
             return None
-        return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes, False)
+        return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
 
 def member_of(value: Any, key: object, *, is_item: bool) -> Any:

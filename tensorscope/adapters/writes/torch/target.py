@@ -9,9 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from tensorscope.adapters.layout import Layout
-from tensorscope.adapters.stored import is_instance
+from tensorscope.adapters.stored import imported, is_instance
 from tensorscope.adapters.torch.layout import version_counter
 from tensorscope.adapters.torch.views import field_of, layout_of, may_be_stale, view_origin
+from tensorscope.adapters.writes import views
+from tensorscope.adapters.writes.masks import check_masks
+from tensorscope.adapters.writes.numpy import ArrayTarget
 from tensorscope.adapters.writes.protocol import (
     NotAWrite,
     Operand,
@@ -31,6 +34,7 @@ _WRITE_NO_DATA = names("requires_grad detach share_memory rename")
 _RESHAPES = names("t transpose squeeze unsqueeze as_strided set resize resize_as swapaxes swapdims")
 # These skip the check that no two elements share an address.
 _TOLERATE_OVERLAP = names("fill zero masked_fill index_put index_fill zeros ones constant")
+_NUMPY_DTYPES = names("bool uint8 int8 int16 int32 int64 float16 float32 float64")
 _DRAW_FLOATS = names("normal uniform exponential log_normal cauchy")
 # Each works element by element, and draws no random numbers, so it can be rehearsed.
 _ELEMENTWISE = names(
@@ -78,10 +82,46 @@ class _TensorTarget(TensorFacts):
             return _TensorTarget(self.value, self.layout, self.is_inference)
         if name == "T":
             return self._viewing(self.layout.transposed())
+        if name == "mT":
+            return self._viewing(views.swapped(self.layout, (-2, -1)))
         if name != "grad":
             raise LookupError(name)
+        if self.requires_grad != self._field("requires_grad"):
+            return None  # it has been detached
         # torch warns if any other tensor is asked.
         return self._field("grad") if self.is_leaf or self._field("retains_grad") else None
+
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        self._require_plain(name)
+        layout = self.layout
+        match name, arguments:
+            case "view" | "reshape", _:
+                return self._viewing(views.reshaped(layout, arguments))
+            case "ravel" | "flatten", ():
+                return self._viewing(views.reshaped(layout, (-1,)))
+            case "transpose" | "swapaxes", _:
+                return self._viewing(views.swapped(layout, arguments))
+            case "t", () if len(layout.shape) <= 2:
+                return self._viewing(layout.transposed())
+            case "contiguous", () if views.is_contiguous(layout):
+                return self
+            # Raising the shared version would make a view that has an `origin` unusable.
+            case "detach", () if not (self.is_inference or self.origin):
+                return _TensorTarget(self.value, layout, False, counter=self.counter)
+            case "numpy", ():
+                return self._as_array()
+        raise LookupError(name)
+
+    def _as_array(self) -> ArrayTarget:
+        """Autograd does not notice a write to this."""
+        numpy, dtype = imported("numpy"), str(self._field("dtype")).removeprefix("torch.")
+        with unobserved() as torch:
+            if self.requires_grad and torch.is_grad_enabled():
+                raise Undecided("`numpy()` refuses a tensor that requires grad", "forbidden")
+            is_lazy = torch._C.TensorBase.is_neg(self.value) or torch._C._is_cow_tensor(self.value)
+        if numpy is None or is_lazy or dtype not in _NUMPY_DTYPES or not self._field("is_cpu"):
+            raise LookupError("numpy")
+        return ArrayTarget(self.value, self.layout, numpy.dtype(dtype), True, "", is_view=True)
 
     def item(self, index: object) -> object:
         view = self._view(index)
@@ -121,6 +161,9 @@ class _TensorTarget(TensorFacts):
         check_autograd(written, write, plan)
         if view is not None:
             written._check_overlap(write, plan)
+        check_masks(write, self.layout.shape, plan)
+        if write.how == "assign" and write.value_extent and write.value_extent.is_list:
+            plan.refuse_operand("torch does not assign a list or tuple: make it a tensor")
         if write.is_out:
             self._check_resizing(write, plan)
         self._rehearse(write, None if view is None else view.shape, plan)
@@ -135,9 +178,13 @@ class _TensorTarget(TensorFacts):
                 raise Undecided(f"tensors have no method `{name}`", "forbidden")
         if operation_of(write) in _RESHAPES:
             raise Undecided(f"`{name}` changes the tensor's shape or storage, not its elements")
+        self._require_plain(write.method, "__setitem__")
+
+    def _require_plain(self, *methods: str) -> None:
+        torch = sys.modules["torch"]
         if not is_instance(self.value, torch.nn.Parameter):
             require_inherited(self.value, torch.Tensor, "__torch_function__")
-        require_inherited(self.value, torch.Tensor, write.method, "__setitem__")
+        require_inherited(self.value, torch.Tensor, *methods)
 
     def _check_overlap(self, write: Write, plan: Plan) -> None:
         shape, strides = self.layout.shape, self.layout.strides
