@@ -40,6 +40,7 @@ STAGES = {
         """
         dataset = {"images": np.ones((4, 1500))}
         x, mean = dataset["images"][2], 0.5
+        a = np.ones(100_000); b = a.astype("f4")
         """
     ],
     "memory.md": [

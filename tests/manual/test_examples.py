@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import textwrap
 
+import numpy as np
 import pytest
 from kernels import Kernel
 
@@ -73,6 +74,8 @@ def test_examples(page, tmp_path):
     for module in NEEDS.get(page, ()):
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"it needs {module}")
+    if page == "inplace.md" and np.__version__ < "2":
+        pytest.skip("NumPy 1 reuses other temporaries")
     if page == "native-bugs.md":
         build_faulty(tmp_path)
 
