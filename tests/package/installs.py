@@ -44,7 +44,7 @@ def folder(request, tmp_path_factory):
         (url,) = (path.as_uri() for path in request.getfixturevalue("built").glob(pattern))
     folder = tmp_path_factory.mktemp(request.param)
     call(sys.executable, "-m", "venv", "env", cwd=folder)
-    call("env/bin/pip", "install", f"jupyter-tensorscope[lab] @ {url}", cwd=folder)
+    call("env/bin/pip", "install", url, "jupyterlab", cwd=folder)
     yield folder
     shutil.rmtree(folder)
 
