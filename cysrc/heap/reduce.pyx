@@ -339,4 +339,4 @@ cdef class Reduction:
 
 
 cdef cbool is_larger(const Buffer& left, const Buffer& right) noexcept:
-    return left.nbytes > right.nbytes or left.nbytes == right.nbytes and left.node < right.node
+    return left.nbytes > right.nbytes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
+from itertools import chain
 
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.dominators import Dominators
@@ -157,4 +158,4 @@ class Ledger:
         return weights.select(self.heap.edge_steps, wanted) if any(wanted) else numbers(())
 
     def edges_from(self, nodes: Iterable[int]) -> Numbers:
-        return numbers(edge for node in nodes for edge in self.graph.edges(node))
+        return numbers(chain.from_iterable(map(self.graph.edges, nodes)))

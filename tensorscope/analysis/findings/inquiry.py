@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.findings.fixes import Fix, free
@@ -98,13 +99,13 @@ class Inquiry:
     def proven(self, fixes: Sequence[Fix | None], case: Case) -> str | None:
         """The code of these fixes, if the graph shows that together they free the case's bytes."""
         known = [fix for fix in fixes if fix is not None]
-        if known and not self._frees(known, case):
-            known += self._shell_fixes(case)
+        if known and (shell := self._shell_fixes(case)) and not self._frees(known, case):
+            known += shell
         lines = list(dict.fromkeys(line for fix in known for line in fix.lines))
         return "\n".join(lines) if 0 < len(lines) <= 8 and self._frees(known, case) else None
 
     def _frees(self, fixes: Sequence[Fix], case: Case) -> bool:
-        freed = self.freed_by_cutting((edge for fix in fixes for edge in fix.cuts), case.buffers)
+        freed = self.freed_by_cutting(chain.from_iterable(fix.cuts for fix in fixes), case.buffers)
         return self.ledger.total(freed) >= 0.98 * case.nbytes
 
     def _shell_fixes(self, case: Case) -> list[Fix]:
