@@ -6,7 +6,7 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= 2
 # Each suite has a process of its own, since every snapshot walks whatever has been imported.
 # The longest come first.
-FIRST_SUITES := manual inplace libraries sanitize findings
+FIRST_SUITES := inplace manual libraries findings sanitize scenarios
 SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES),$(sort \
 	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
 RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)

@@ -5,11 +5,22 @@ import textwrap
 import pytest
 from kernels import Kernel
 
+_frozen_modules = set()
 
-def pytest_collection_finish():
-    """Keeps collections quick, by leaving out the libraries that the tests have imported."""
-    gc.collect()
-    gc.freeze()
+
+def pytest_runtest_setup():
+    """Keeps collections quick, by leaving out the libraries that the tests have imported so far."""
+    if len(sys.modules.keys() - _frozen_modules) > 50:
+        _frozen_modules.update(sys.modules)
+        gc.collect()
+        gc.freeze()
+
+
+def pytest_sessionfinish(session):
+    """A suite whose every module is skipped, for want of a library, has not failed."""
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and skipped:
+        session.exitstatus = pytest.ExitCode.OK
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,9 @@ import textwrap
 import numpy as np
 import pytest
 from kernels import Kernel
-
 from manual.stages import CHECKOUT, PRELUDE, STAGES
+
+from tensorscope.browser import bundle
 
 PAGES = {path.name: path for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]}
 GUARD = "tensorscope._native.linux.guard.watch"
@@ -76,6 +77,8 @@ def test_examples(page, tmp_path):
             pytest.skip(f"it needs {module}")
     if page == "inplace.md" and np.__version__ < "2":
         pytest.skip("NumPy 1 reuses other temporaries")
+    if page == "widgets.md" and not bundle.is_built():
+        pytest.skip("this build has no front end")
     if page == "native-bugs.md":
         build_faulty(tmp_path)
 

@@ -9,10 +9,7 @@ import pytest
 import tensorscope as ts
 from tensorscope.api.remote import load, snapshot_workers
 
-try:
-    import distributed
-except ImportError:
-    pytestmark = pytest.mark.skip(reason="distributed is not installed")
+distributed = pytest.importorskip("distributed")
 
 MB = 1_000_000
 
