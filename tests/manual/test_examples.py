@@ -27,7 +27,9 @@ NEEDS = {
 UNCOMPARED = "dask.md"
 
 # Serial numbers, addresses and the size of the interpreter differ from run to run.
-VARYING = re.compile(r"(In|Out)\[\d+\]|0x[0-9a-f]+|handle \d+|^.* resident = .*$", re.MULTILINE)
+VARYING = re.compile(
+    r"(In|Out)\[\d+\]|0x[0-9a-f]+|handle \d+|\d+ paths|^.* resident = .*$", re.MULTILINE
+)
 
 
 def blocks_of(page):
