@@ -21,6 +21,7 @@ from tensorscope._native.heap.cpython cimport (
     PyInterpreterState_Get,
     PyInterpreterState_ThreadHead,
     PyMethod_Check,
+    PySequence_Fast_ITEMS,
     PyThreadState,
     PyThreadState_Get,
     PyThreadState_Next,
@@ -89,11 +90,11 @@ cdef class Interpreter:
     cdef Node source
     cdef uint8_t traits
     cdef Column[Operand] operands
-    cdef dict frame_holding
+    cdef dict frames_holding
 
     def __init__(self, Walk walk not None, bint read_internals=True):
         self.heap = walk.heap
-        self.frame_holding = {}
+        self.frames_holding = {}
         self.complete = read_internals and ts_interpreter_is_readable()
         if self.heap.watched_pointer:
             self.watched_refcount = Py_REFCNT(self.heap.watched_pointer) - 1
@@ -115,9 +116,10 @@ cdef class Interpreter:
             return ts_visit_exit_callbacks(hold_exit_callback, <void*>self)
 
         cdef list tracked = gc.get_objects()
+        cdef PyObject** items = PySequence_Fast_ITEMS(<PyObject*>tracked)  # indexing would count
         cdef Py_ssize_t index
         for index in range(len(tracked)):
-            self.heap.unexplained[discover(self.heap, <PyObject*>tracked[index])] -= 1
+            self.heap.unexplained[discover(self.heap, items[index])] -= 1
         return 0
 
     cdef Node hold(self, PyObject* value, str step) except? 0:
@@ -127,7 +129,7 @@ cdef class Interpreter:
         cdef Node node = discover(self.heap, value)
         self.heap.unexplained[node] -= 1
         self.heap.add_link(self.source, node, step, NONE, 0)
-        self.frame_holding[node] = self.source
+        self.frames_holding.setdefault(node, []).append(self.source)
         return node
 
     cdef list read_threads(self):
@@ -181,7 +183,7 @@ cdef class Interpreter:
     cdef int infer(self, Node frame, Node node, str step) except -1:
         self.heap.unexplained[node] -= 1
         self.heap.add_link(frame, node, step, NONE, INFERRED)
-        self.frame_holding[node] = frame
+        self.frames_holding.setdefault(node, []).append(frame)
         return 0
 
     cdef int recognise_temporaries(self) except -1:
@@ -212,18 +214,21 @@ cdef class Interpreter:
         return 0
 
     cdef Node frame_holding_contents(self, Node container) except? 0:
+        """Every item must be in some frame. The item that is in the fewest tells which."""
         cdef Graph graph = self.heap.references
         cdef size_t edge
-        frame = NONE
+        fewest = None
         for edge in range(graph.first[container], graph.first[container + 1]):
             if self.heap.objects[graph.targets[edge]] and is_leaf(
                 self.heap.objects[graph.targets[edge]]
             ):
                 continue
-            frame = self.frame_holding.get(graph.targets[edge])
-            if frame is None:
+            frames = self.frames_holding.get(graph.targets[edge])
+            if frames is None:
                 return NONE
-        return frame
+            if fewest is None or len(frames) < len(fewest):
+                fewest = frames
+        return NONE if fewest is None else fewest[0]
 
 
 cdef int seed_with(PyObject* pointer, void* context) except -1:

@@ -266,6 +266,6 @@ def test_users_text_stays_text():
 def test_an_interpreter_of_unknown_layout_gives_a_note_and_an_answer(run, monkeypatch):
     unreadable = functools.partial(heap.Interpreter, read_internals=False)
     monkeypatch.setattr(heap, "Interpreter", unreadable)
-    snapshot = ts.snapshot(run("import numpy as np; x = {'a': np.ones(1000)}"))
+    snapshot = ts.snapshot(run("import numpy as np; x = [np.ones(1000)]"))
     assert snapshot.freed_by("x") == 8000
     assert any("laid out unlike" in note for note in snapshot.notes)
