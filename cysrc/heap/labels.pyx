@@ -126,9 +126,10 @@ cdef class Labeller:
         self.queue_requests()
         if parent and self.unanswered:
             type = Py_TYPE(parent)
+            # In the walk's order, so that an attribute never swaps names with an array's base.
+            ts_visit_inline_attributes(parent, offer_inline_attribute, <void*>self)
             self.read_builtin(parent)
         if parent and self.unanswered:
-            ts_visit_inline_attributes(parent, offer_inline_attribute, <void*>self)
             self.offer(ts_instance_dict(parent), ".__dict__")
             self.offer(<PyObject*>type, ".__class__")
         if parent and self.unanswered:

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from contextlib import suppress
 from typing import NamedTuple
 
+_MAPS = "/proc/self/maps"
 # These look like files, but their pages are memory.
 _MEMORY_FILES = (b"/dev/", b"/memfd:", b"/SYSV", b"/anon_hugepage", b"/run/shm/")
 
@@ -29,12 +30,13 @@ class _Mapping(NamedTuple):
 class Mappings:
     def __init__(self) -> None:
         self._mappings: list[_Mapping] = []
+        self.are_known = True
         try:
-            with open("/proc/self/maps", "rb") as file:
+            with open(_MAPS, "rb") as file:
                 # Libraries' own segments are most of the list, and hold no buffers.
                 lines = [line for line in file if b" /" in line and b".so" not in line[-20:]]
         except OSError:
-            lines = []
+            lines, self.are_known = [], False
         shared: dict[tuple[bytes, ...], int] = {}
         for line in lines:
             addresses, permissions, offset, device, inode, path = line.split(maxsplit=5)

@@ -127,9 +127,8 @@ def test_plain():
     assert run_pytest(tmp_path).outcomes == {"test_plain": []}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="guard pages need Linux")
 def test_the_guard_marker(tmp_path):
-    pytest.importorskip("tensorscope.api.sanitizing")
+    pytest.importorskip("tensorscope._native.linux.guard.watch")
     (tmp_path / "test_it.py").write_text("""
 import ctypes
 import numpy as np

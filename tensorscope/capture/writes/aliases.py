@@ -57,7 +57,7 @@ class _WriteInquest:
             by_device[device] += [footprint] if footprint.element_bytes else []
         for device, written in by_device.items():
             if written:
-                self._check_mapping(device, written)
+                self._check_mapping(scene, device, written[0].low)
                 self._find_aliases(scene, arrays, device, written)
         if plan.version_counter and regions:
             self._find_versioned(scene, plan.version_counter)
@@ -83,13 +83,19 @@ class _WriteInquest:
         named = [(scene.heap.node(each), text) for each, text in [(value, step), *rest]]
         return named if start is None else [(start, ""), *named]
 
-    def _check_mapping(self, device: str, written: list[Footprint]) -> None:
-        mappings = Mappings() if device == "cpu" else None
-        if mappings and mappings.is_shared(written[0].low):
-            if mappings.is_file(written[0].low):
-                self._reasons.append(Reason("shared", "the write also changes the file on disk"))
-            else:
-                self._reasons.append(Reason("unknown", "other processes may map this memory too"))
+    def _check_mapping(self, scene: Scene, device: str, address: int) -> None:
+        if device != "cpu":
+            return
+        mappings = Mappings()
+        if mappings.is_shared(address) and mappings.is_file(address):
+            self._reasons.append(Reason("shared", "the write also changes the file on disk"))
+        elif mappings.is_shared(address):
+            self._reasons.append(Reason("unknown", "other processes may map this memory too"))
+        elif not mappings.are_known and any(
+            claim.library == "mmap" and 0 <= address - claim.address < claim.nbytes
+            for claim in scene.claims
+        ):
+            self._reasons.append(Reason("unknown", "this memory is mapped, perhaps from a file"))
 
     def _find_aliases(
         self, scene: Scene, arrays: Arrays, device: str, written: list[Footprint]
