@@ -34,7 +34,8 @@ suite-%:
 	$(PYTHON) -m pytest -q tests/$* --ignore tests/browser/pages
 
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
-	$(PYTHON) -m pytest -m slow
+	$(PYTHON) -m pytest -m slow -n $(JOBS) -rP tests/inplace/test_random_writes.py
+	$(PYTHON) -m pytest -m slow tests/pytorch
 
 lint: setup-test setup-lint ## Check style, types and the direction of imports
 	$(PYTHON) -m ruff check

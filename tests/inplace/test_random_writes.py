@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from inplace.really import gradients
 
@@ -147,11 +147,15 @@ def really_write(namespace, statement):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("examples", [200, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_no_false_safe(examples):
+@pytest.mark.parametrize(
+    ("first_seed", "examples"),
+    [(0, 200), *(pytest.param(n, 500, marks=pytest.mark.slow) for n in range(1, 21))],
+)
+def test_no_false_safe(first_seed, examples):
     tally = collections.Counter()
 
-    @settings(max_examples=examples, derandomize=True, deadline=None, phases=[Phase.generate])
+    @seed(first_seed)
+    @settings(max_examples=examples, database=None, deadline=None, phases=[Phase.generate])
     @given(st.randoms(use_true_random=True))
     def check(generator):
         namespace, lines = build(generator)
