@@ -48,8 +48,8 @@ class PandasAdapter(Adapter):
 
     def _read_manager(self, node: int, manager: Any) -> None:
         """Say which columns each block has, since paths only number the blocks."""
-        api, axes = sys.modules[self.module], manager.axes
-        if len(axes) != 2 or len(axes[1]) < _FEW_ROWS or type(axes[0]) is not api.Index:
+        axes = manager.axes
+        if len(axes) != 2 or not _has_plain_labels(axes[0]) or len(axes[1]) < _FEW_ROWS:
             return
         for block in manager.blocks:
             labels = [axes[0][position] for position in islice(block.mgr_locs, _MOST_LABELS)]
@@ -67,6 +67,14 @@ class PandasAdapter(Adapter):
             heap.own(node, heap.origin("cpu", "pandas"), 0, table.sizeof())
 
 
+def _has_plain_labels(index: object) -> bool:
+    """Reading a label from anybody else's index or extension array would run their code."""
+    pandas, numpy = sys.modules["pandas"], sys.modules["numpy"]
+    arrays = (numpy.ndarray, pandas.arrays.StringArray, pandas.arrays.ArrowStringArray)
+    backing = type(stored_attributes(index).get("_data"))
+    return type(index) is pandas.Index and any(backing is array for array in arrays)
+
+
 def _describe(name: str, table: object) -> Kind:
     manager = stored_attributes(table).get("_mgr")
     if manager is None:
@@ -78,9 +86,8 @@ def _describe(name: str, table: object) -> Kind:
 
 
 def _copies_deeply(manager: Any) -> bool:
-    has_arrow = any(is_instance(block.values, _arrow_array()) for block in manager.blocks)
-    return not has_arrow and is_instance(manager.axes[-1], sys.modules["pandas"].RangeIndex)
-
-
-def _arrow_array() -> Any:
-    return sys.modules["pandas.core.arrays"].ArrowExtensionArray
+    pandas = sys.modules["pandas"]
+    has_arrow = any(
+        is_instance(block.values, pandas.arrays.ArrowExtensionArray) for block in manager.blocks
+    )
+    return not has_arrow and is_instance(manager.axes[-1], pandas.RangeIndex)

@@ -14,7 +14,13 @@ from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import Subject, referrers_of
 from tensorscope.capture.heap import Forgetful, Watched, capture, capture_watching
-from tensorscope.capture.scope import caller_scope, checked_namespace, evaluate, without_comment
+from tensorscope.capture.scope import (
+    caller_scope,
+    checked_namespace,
+    evaluate,
+    look_up,
+    without_comment,
+)
 from tensorscope.errors import UsageError
 from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder
 from tensorscope.model.graph import HeapGraph
@@ -85,9 +91,12 @@ def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
     if holder is None:
         return None
     scope = caller_scope(namespace)
-    value = {**dict(dict.items(scope.globals)), **scope.locals}.get(name)
-    is_history = holder == OUT and value is dict.get(scope.globals, "_oh")
-    return holder if is_history or value is None or is_instance(value, ModuleType) else None
+    try:
+        value = look_up(name, scope)
+    except UsageError:
+        return holder
+    is_history = holder == OUT and value is dict.get(scope.globals, "_oh", holder)
+    return holder if is_history or is_instance(value, ModuleType) else None
 
 
 def _why_holder(holder: Holder, namespace: dict[str, Any]) -> Why:

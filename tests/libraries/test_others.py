@@ -211,3 +211,18 @@ def test_a_frame_names_its_columns_and_its_python_objects(build):
     answer = ts.why("x['words']", namespace=namespace)
     assert "in column 'words'" in answer.paths[0].description
     assert re.search(r"It also holds \d\d\.?\d? MB of Python objects", str(answer))
+
+
+def test_naming_columns_runs_none_of_the_users_code(build):
+    namespace = build("""
+        calls = []
+        class Labels(pd.arrays.IntegerArray):
+            def __getitem__(self, key):
+                calls.append(key)
+                return super().__getitem__(key)
+        labels = Labels(np.arange(2), np.zeros(2, bool))
+        x = pd.DataFrame(data.reshape(-1, 2), columns=pd.Index(labels))
+        calls.clear()
+    """)
+    assert ts.snapshot(namespace).notes == ()
+    assert namespace["calls"] == []

@@ -167,3 +167,7 @@ def test_memory_that_was_given_back_is_not_called_free():
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     before, after = map(float, re.findall(r"(\S+) MB Python and libraries", printed))
     assert after == pytest.approx(before, rel=0.25)
+
+
+def test_a_variable_comes_before_the_holder_of_its_name():
+    assert ts.Holder("variable", "cycle") in ts.why("cycle", namespace={"cycle": [1.5]}).holders

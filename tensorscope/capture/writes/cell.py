@@ -22,7 +22,6 @@ from tensorscope.capture.writes.meters import Meter, start_meter
 from tensorscope.capture.writes.overlap import may_overlap
 from tensorscope.capture.writes.resolve import Resolver
 from tensorscope.capture.writes.reuse import Forecast, forecast
-from tensorscope.errors import UsageError
 from tensorscope.model.writes import LineReport
 
 Compiler = Callable[[Any, str], CodeType]
@@ -59,11 +58,8 @@ def observe_cell(
     observer = _Observer(namespace)
     body = observer.instrument(tree.body)
     shown = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
-    try:
-        main = compile_tree(ast.fix_missing_locations(ast.Module(body, [])), "exec")
-        last = compile_tree(ast.Interactive(shown), "single")
-    except SyntaxError as error:
-        raise UsageError(f"The cell cannot be observed: {error.msg}.") from None
+    main = compile_tree(ast.fix_missing_locations(ast.Module(body, [])), "exec")
+    last = compile_tree(ast.Interactive(shown), "single")
     constants = [observer if type(c) is str and c == _PLACEHOLDER else c for c in main.co_consts]
     observer.meter = start_meter()
     try:
