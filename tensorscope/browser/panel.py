@@ -50,10 +50,10 @@ class _Host:
         if len(self._pages) > _MOST_PAGES:
             self._pages[0].comm.close()
             self._forget(self._pages[0])
-        PACER.soon(lambda: comm.send(self._status()))
+        PACER.soon(lambda: page.send_status(self._status()))
 
     def _forget(self, page: _Page) -> None:
-        PACER.cancel(page.send_views)
+        page.rest()
         if page in self._pages:
             self._pages.remove(page)
 
@@ -66,7 +66,7 @@ class _Host:
     def announce(self) -> None:
         status = self._status()
         for page in list(self._pages):
-            page.comm.send(status)
+            page.send_status(status)
 
     def _status(self) -> Json:
         recording = self.recording()
@@ -112,17 +112,17 @@ class _Page:
         self._host = host
         self._source = failure("There is no snapshot yet.")
         self._serial = 0
+        self._is_stale = True
         comm.on_msg(self._receive)
 
     def _receive(self, message: Json) -> None:
         match message["content"].get("data"):
             case {"type": "follow"}:
-                PACER.when_rested(self.send_views)
+                PACER.when_rested(self._catch_up)
             case {"type": "rest"}:
-                PACER.cancel(self.send_views)
+                self.rest()
             case {"type": "refresh"}:
-                PACER.cancel(self.send_views)
-                PACER.soon(self.send_views)
+                PACER.soon(self._send_views)
             case {"id": int(number)} as request:
                 PACER.soon(partial(self._reply, number, request))
 
@@ -166,7 +166,20 @@ class _Page:
         self._serial += 1
         return {**source.payload(), "serial": self._serial}
 
-    def send_views(self) -> None:
+    def send_status(self, status: Json) -> None:
+        self._is_stale = True
+        self.comm.send(status)
+
+    def rest(self) -> None:
+        PACER.cancel(self._catch_up)
+
+    def _catch_up(self) -> None:
+        # A page asks after every status, and the request may cross with the views that answer it.
+        if self._is_stale:
+            self._send_views()
+
+    def _send_views(self) -> None:
+        self._is_stale = False
         recording = self._host.recording()
         usage = recording.usage() if recording else None
         try:

@@ -123,6 +123,26 @@ def test_the_panels_comm_survives_nonsense_and_evaluates_none_of_it(kernel):
     assert kernel.printed("print('ran' in globals(), sys.last_value)") == "False mine"
 
 
+def test_the_panel_walks_once_for_each_change(kernel):
+    kernel.run("import tensorscope.browser.panel; tensorscope.browser.panel.attach(ts)")
+    kernel.run("tensorscope.browser.pacing._REST_PER_SECOND_OF_WORK = 0")
+    kernel.send("comm_open", comm_id="page", target_name="tensorscope", data={})
+    assert kernel.receive("page")["type"] == "status"
+
+    def answer(*requests):
+        for request in requests:
+            kernel.send("comm_msg", comm_id="page", data=request)
+        return kernel.receive("page")["type"]
+
+    follow, ping = {"type": "follow"}, {"id": 1}
+    assert answer(follow) == "views"
+    assert [answer(follow, ping), answer(ping)] == ["reply", "reply"]
+    kernel.client.execute("x = 1")
+    assert kernel.receive("page")["type"] == "status"
+    assert answer(follow) == "views"
+    assert answer({"type": "refresh"}) == "views"
+
+
 def test_steps_run_once_and_count_references(kernel):
     cell = (
         "%%steps\n\nruns = [1]; a = np.ones(2)\nfor _ in 'xy':\n    runs += [a]\ndel a\nlen(runs)"

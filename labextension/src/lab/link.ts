@@ -67,7 +67,6 @@ export class KernelLink {
   /** Counts resets, so that an attempt on a kernel that has since gone gives up. */
   private generation = 0;
   private isWatched = false;
-  private isStale = true;
   private readonly requests = new Requests((message) => this.send(message));
 
   constructor(
@@ -99,7 +98,7 @@ export class KernelLink {
     if (isWatched !== this.isWatched) {
       this.isWatched = isWatched;
       this.connectIfWanted();
-      if (this.state === "ready" && this.isStale) {
+      if (this.state === "ready") {
         this.send({ type: isWatched ? "follow" : "rest" });
       }
     }
@@ -152,7 +151,6 @@ export class KernelLink {
       this.comm.onMsg = this.comm.onClose = () => undefined;
     }
     this.comm = this.status = this.views = null;
-    this.isStale = true;
   }
 
   private reset(): void {
@@ -219,13 +217,11 @@ export class KernelLink {
     }
     if (message.type === "status") {
       this.status = message;
-      this.isStale = true;
       if (this.isWatched) {
         this.send({ type: "follow" });
       }
     } else if (message.type === "views") {
       this.views = message;
-      this.isStale = false;
     } else {
       this.requests.receive(message);
     }
