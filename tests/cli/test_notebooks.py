@@ -1,5 +1,6 @@
 import codecs
 import json
+import os
 from pathlib import Path
 
 import nbformat
@@ -65,6 +66,27 @@ def test_a_dead_kernel_is_reported_on_up_to_its_last_cell(call, write):
     assert outcome.stderr.endswith("The kernel died in cell 3.\n")
     assert outcome.data["variables"]["x"]["held_bytes"] == 8_000_000
     assert outcome.data["notes"] == ["The kernel died in cell 3. This is its memory after cell 2."]
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("exit()", "The kernel died"),
+        pytest.param(
+            "import os, time; os.kill(os.getppid(), 2); time.sleep(600)",
+            "Interrupted",
+            marks=pytest.mark.skipif(os.name != "posix", reason="sends SIGINT"),
+        ),
+    ],
+)
+def test_a_run_that_is_cut_short_names_the_cell(command, write, tmp_path, ending, cause):
+    too_long_for_a_socket = tmp_path / ("a" * 110)
+    too_long_for_a_socket.mkdir()
+    path = write("a.ipynb", notebook_of("x = 1", ending, "y = 2"))
+    outcome = command("run", "--json", path, TMPDIR=str(too_long_for_a_socket))
+    assert (outcome.status, set(outcome.data["variables"])) == (1, {"x"})
+    assert outcome.stderr.endswith(f"\n{cause} in cell 2.\n")
+    assert outcome.data["notes"] == [f"{cause} in cell 2. This is its memory after cell 1."]
 
 
 def test_a_kernel_that_cannot_start_gets_a_line(call, write):

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -20,9 +21,9 @@ def test_a_script_runs_as_python_would_run_it(command, write):
         sys.stdout.close()
         """,
     )
-    outcome = command("run", "--save", "out", "--html", "out.html", script, "--json", "a b")
+    outcome = command("run", "--save", "out", "--html", "out.html", script, "--", "--json", "a b")
     assert (outcome.status, outcome.stderr) == (0, "")
-    assert outcome.stdout == f"__main__ ['--json', 'a b']\n{load('out')}\n"
+    assert outcome.stdout == f"__main__ ['--', '--json', 'a b']\n{load('out')}\n"
     assert "head = head.copy()" in outcome.stdout
     assert "entraîner.py line 5" in outcome.stdout
     assert Path("out.html").exists()
@@ -30,10 +31,12 @@ def test_a_script_runs_as_python_would_run_it(command, write):
 
 def test_a_script_that_raises_is_still_reported_on(command, write):
     source = """
-        import numpy as np
+        import numpy as np, sys, threading
         def train():
             batch = np.ones(5_000_000)
             raise RuntimeError("diverged")
+        sys.excepthook = lambda *error: (sys.__excepthook__(*error), sys.exit("hooked"))
+        threading.Thread(target=threading.main_thread().join).start()
         train()
     """
     outcome = command("run", "--json", write("train.py", source))
@@ -43,6 +46,26 @@ def test_a_script_that_raises_is_still_reported_on(command, write):
     finding = outcome.data["findings"][0]
     assert (finding["kind"], finding["nbytes"]) == ("stored-exception", 40_000_000)
     assert finding["site"]["line"] == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_one_report_comes_after_the_scripts_children_and_threads(command, write):
+    source = """
+        import os, sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        if os.fork() == 0:
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        def work():
+            threading.main_thread().join()
+            kept.append(bytearray(2_000_000))
+        kept, idle = [], ThreadPoolExecutor()
+        idle.submit(int)
+        threading.Thread(target=work).start()
+    """
+    outcome = command("run", "--json", "--", write("job.py", source))
+    assert (outcome.status, outcome.stderr) == (0, "")
+    assert outcome.data["variables"]["kept"]["held_bytes"] == pytest.approx(2_000_000, abs=1)
 
 
 def test_json_is_alone_on_standard_output(command, write):
@@ -59,7 +82,7 @@ def test_json_is_alone_on_standard_output(command, write):
 
 @pytest.mark.parametrize(
     ("ending", "limit", "status"),
-    [("exit(0)", "50MB", 0), ("exit(3)", "50MB", 1), ("pass", "30MB", 1)],
+    [("exit(0)", "50MB", 0), ("exit(3)", "50MB", 1), ("exit('')", "50MB", 1), ("pass", "30MB", 1)],
 )
 def test_the_exit_status(command, write, ending, limit, status):
     script = write("job.py", f"import numpy; head = numpy.ones(5_000_000)[:1]; {ending}")

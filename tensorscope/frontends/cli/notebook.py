@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from tensorscope.errors import Error, UnsupportedError
 from tensorscope.frontends.cli.notebook_file import Cell, read_code_cells
@@ -26,7 +27,7 @@ try:
     from jupyter_client.kernelspec import KernelSpec
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
-    from nbclient.exceptions import CellExecutionError, DeadKernelError
+    from nbclient.exceptions import DeadKernelError
     from nbformat.v4 import new_code_cell, new_notebook
 except ImportError as error:
     raise UnsupportedError(
@@ -34,6 +35,7 @@ except ImportError as error:
     ) from None
 
 _IN_KERNEL = "tensorscope.frontends.cli.in_kernel"
+_LONGEST_SOCKET_PATH = 100  # macOS allows 103 bytes, and each channel adds a suffix
 
 
 def run_notebook(path: Path) -> tuple[Snapshot, bool]:
@@ -62,12 +64,15 @@ class _ThisPython(AsyncKernelManager):
 @contextmanager
 def _new_kernel(working_folder: Path, private_folder: str) -> Iterator[NotebookClient]:
     manager = _ThisPython(connection_file=os.path.join(private_folder, "kernel.json"))
-    if os.name == "posix":
-        manager.transport, manager.ip = "ipc", os.path.join(private_folder, "socket")
+    socket = os.path.join(private_folder, "socket")
+    if os.name == "posix" and len(os.fsencode(socket)) <= _LONGEST_SOCKET_PATH:
+        manager.transport, manager.ip = "ipc", socket
     client = NotebookClient(
         new_notebook(),  # type: ignore[no-untyped-call]
         km=manager,
         timeout=None,
+        # Or the kernel discards what it is asked just after an error, which is the snapshot.
+        allow_errors=True,
         shell_timeout_interval=1,
         store_widget_state=False,
         resources={"metadata": {"path": str(working_folder)}},
@@ -94,6 +99,8 @@ class _Run:
         self._saved = saved
         self._saved_after = 0  # cells
         self._save_failure: str | None = None
+        self._reply: dict[str, Any] = {}  # to the latest cell
+        client.on_cell_executed = self._keep_reply
 
     def execute(self, cells: Sequence[Cell]) -> bool:
         """Stops at the first cell that raises without leave to, or that kills the kernel."""
@@ -108,26 +115,33 @@ class _Run:
                 self._save(number)
                 if not succeeded:
                     break
-        except DeadKernelError:
-            death = f"The kernel died in cell {number}." if number else "The kernel died."
-            _tell(death)
-            self._note_staleness(death)
+        except (DeadKernelError, KeyboardInterrupt) as error:
+            what = "The kernel died" if isinstance(error, DeadKernelError) else "Interrupted"
+            cause = f"{what} in cell {number}." if number else f"{what}."
+            _tell(cause)
+            self._note_staleness(cause)
             return False
         if self._save_failure:
             self._note_staleness(f"The last snapshot failed: {self._save_failure}.")
         return succeeded and not self._save_failure
 
     def _execute_cell(self, cell: Cell, number: int) -> bool:
-        metadata = {"tags": ["raises-exception"] if cell.may_raise else []}
-        node = new_code_cell(cell.source, metadata=metadata)  # type: ignore[no-untyped-call]
+        node = new_code_cell(cell.source)  # type: ignore[no-untyped-call]
         self._client.nb.cells.append(node)
-        try:
-            self._client.execute_cell(node, number - 1)
-        except CellExecutionError as error:
-            reason = error.evalue.partition("\n")[0]
-            _tell(f"Cell {number} raised {error.ename}{': ' if reason else ''}{reason}")
-            return False
-        return True
+        self._client.execute_cell(node, number - 1)
+        reply = self._reply
+        # After `exit()` the kernel lingers for a moment, in which the next cell would be blamed.
+        for payload in reply.get("payload", ()):
+            if payload.get("source") == "ask_exit" and not payload.get("keepkernel"):
+                raise DeadKernelError
+        if reply["status"] != "error" or cell.may_raise:
+            return True
+        reason = reply["evalue"].partition("\n")[0]
+        _tell(f"Cell {number} raised {reply['ename']}{': ' if reason else ''}{reason}")
+        return False
+
+    def _keep_reply(self, execute_reply: dict[str, Any], **_: object) -> None:
+        self._reply = execute_reply["content"]
 
     def _save(self, after: int) -> None:
         self._save_failure = self._call("save_snapshot", str(self._saved))

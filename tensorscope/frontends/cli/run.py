@@ -27,22 +27,27 @@ def add_command(commands: Any) -> None:
     add_report_options(parser)
     add_save_option(parser)
     add_output_options(parser)
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .ipynb or .py file")
-    rest = parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
-    rest.required = False  # or argparse lists it as missing beside a missing FILE
+    # As one argument, or argparse would drop a `--` that is meant for the script.
+    parser.add_argument(
+        "program",
+        nargs=argparse.PARSER,
+        metavar="FILE",
+        help="a .ipynb file, or a .py file and its arguments",
+    )
     parser.set_defaults(command=_run, parser=parser)
 
 
 def _run(options: argparse.Namespace) -> int:
-    path: Path = options.file
+    name, *arguments = options.program[1:] if options.program[0] == "--" else options.program
+    path = Path(name)
     require_file(path)
     if path.suffix.lower() not in (".ipynb", ".py"):
         raise UsageError(f"{path} is neither a notebook (.ipynb) nor a script (.py).")
     is_notebook = path.suffix.lower() == ".ipynb"
     if is_notebook:
         # A notebook takes no arguments, so what follows its name is ours.
-        options = options.parser.parse_args([*options.arguments, "--", str(path)], options)
-        if options.arguments:
+        options = options.parser.parse_args([*arguments, "--", name], options)
+        if options.program not in ([name], ["--", name]):
             raise UsageError("A notebook takes no arguments.")
     require_distinct(path, save=options.save, html=options.html)
 
@@ -53,7 +58,7 @@ def _run(options: argparse.Namespace) -> int:
         snapshot, succeeded = run_notebook(path)
     else:
         output = _reserve_stdout(exclusively=options.json)
-        snapshot, succeeded = run_script(path, options.arguments)
+        snapshot, succeeded = run_script(path, arguments)
         _flush_script_output()
 
     # Neither a full disk nor a closed pipe should cost the other form of a long run's result.

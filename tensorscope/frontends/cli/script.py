@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
-import traceback
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -29,9 +31,12 @@ def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
     if not sys.flags.safe_path:
         sys.path[0] = str(path.resolve().parent)
 
+    pid = os.getpid()
     with track():
-        succeeded = _execute(code, module)
-        return snapshot(vars(module)), succeeded
+        status = _execute(code, module)
+        if os.getpid() != pid:  # The script has forked, and one report is enough.
+            sys.exit(status)
+        return snapshot(vars(module)), status == 0
 
 
 def _compile(path: Path) -> CodeType:
@@ -46,18 +51,30 @@ def _compile(path: Path) -> CodeType:
         raise UsageError(f"{path} is not Python source: {error}.") from None
 
 
-def _execute(code: CodeType, module: ModuleType) -> bool:
+def _execute(code: CodeType, module: ModuleType) -> int:
+    """Returns the status that Python would exit with."""
     try:
-        exec(code, vars(module))
-    except SystemExit as request:
-        if request.code is not None and not isinstance(request.code, int):
-            print(request.code, file=sys.stderr)
-        return not request.code
+        try:
+            exec(code, vars(module))
+            status = 0
+        except SystemExit as request:
+            status = _status_of(request)
+        if status == 0:  # After a failure, threads may be waiting for something that never comes.
+            # Unlike `join`, this first tells the idle threads of executors to go.
+            threading._shutdown()  # type: ignore[attr-defined]
     except BaseException as error:
         # As in an interactive session, the failed call's frames stay for the report to show.
         assert error.__traceback__ is not None
         error.__traceback__ = error.__traceback__.tb_next
         sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
-        traceback.print_exception(error)
-        return False
-    return True
+        with suppress(Exception, SystemExit):  # The hook may be the script's own.
+            sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return status
+
+
+def _status_of(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        return request.code or 0
+    print(request.code, file=sys.stderr)
+    return 1
