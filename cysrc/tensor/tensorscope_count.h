@@ -26,6 +26,9 @@ static inline int ts_replace(uint64_t *word, uint64_t *seen, uint64_t desired) {
     *seen = (uint64_t)_InterlockedCompareExchange64((volatile __int64 *)word, desired, expected);
     return *seen == expected;
 }
+
+#define TS_PEEK(word) (*(volatile uint64_t *)(word))
+#define TS_POKE(word, value) (*(volatile uint64_t *)(word) = (value))
 #else
 static inline uint64_t ts_load(uint64_t *word) {
     return __atomic_load_n(word, __ATOMIC_SEQ_CST);
@@ -34,6 +37,9 @@ static inline uint64_t ts_load(uint64_t *word) {
 static inline int ts_replace(uint64_t *word, uint64_t *seen, uint64_t desired) {
     return __atomic_compare_exchange_n(word, seen, desired, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
+
+#define TS_PEEK(word) __atomic_load_n(word, __ATOMIC_RELAXED)
+#define TS_POKE(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
 #endif
 
 /* Returns the new value. */
@@ -52,6 +58,9 @@ enum { TS_TALLY = 56, TS_LAP = 256, TS_MOST = (1 << 28) - 1, TS_REFUSED = -1 };
 typedef struct {
     uint64_t word;
     uint64_t laps;
+    /* What `word` probably is. Reading that itself, just after an atomic write to it, is slow.
+     * It is written before the word, since afterwards another thread may free the count. */
+    uint64_t guess;
 } ts_count;
 
 static inline int64_t ts_field(uint64_t word, ts_kind kind) {
@@ -66,14 +75,19 @@ static inline int64_t ts_increments(ts_count *count, uint64_t word) {
     return (int64_t)(ts_load(&count->laps) * TS_LAP + (word >> TS_TALLY));
 }
 
+static inline int ts_is_closed(uint64_t word, ts_kind kind) {
+    return ts_total(word) == 0 || ts_field(word, kind) == TS_MOST;
+}
+
 /* Returns the new total, or TS_REFUSED if the count is zero or the field is full. */
 static inline int64_t ts_take(ts_count *count, ts_kind kind) {
-    uint64_t word = ts_load(&count->word), next;
+    uint64_t word = TS_PEEK(&count->guess), next;
     do {
-        if (ts_total(word) == 0 || ts_field(word, kind) == TS_MOST) {
+        if (ts_is_closed(word, kind) && ts_is_closed(word = ts_load(&count->word), kind)) {
             return TS_REFUSED;
         }
         next = word + (UINT64_C(1) << kind) + (UINT64_C(1) << TS_TALLY);
+        TS_POKE(&count->guess, next);
     } while (!ts_replace(&count->word, &word, next));
     if (next >> TS_TALLY == 0) {
         ts_add(&count->laps, 1);
@@ -83,12 +97,13 @@ static inline int64_t ts_take(ts_count *count, ts_kind kind) {
 
 /* Returns the new total, or TS_REFUSED if no reference of this kind is left. */
 static inline int64_t ts_give_back(ts_count *count, ts_kind kind) {
-    uint64_t word = ts_load(&count->word), next;
+    uint64_t word = TS_PEEK(&count->guess), next;
     do {
-        if (ts_field(word, kind) == 0) {
+        if (ts_field(word, kind) == 0 && ts_field(word = ts_load(&count->word), kind) == 0) {
             return TS_REFUSED;
         }
         next = word - (UINT64_C(1) << kind);
+        TS_POKE(&count->guess, next);
     } while (!ts_replace(&count->word, &word, next));
     return ts_total(next);
 }
