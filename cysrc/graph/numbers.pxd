@@ -1,4 +1,7 @@
-from tensorscope._native.column cimport Contents
+from libc.stdint cimport uint32_t
+
+from tensorscope._native.column cimport Column, Contents
 
 
 cdef object export(Contents contents)
+cdef dict grouped(Column[uint32_t]& values, Column[uint32_t]& keys)

@@ -15,6 +15,8 @@ from tensorscope._native.graph.dominators cimport Dominators
 from tensorscope._native.graph.index cimport BORROWED, PACKAGED, Graph, Node, node_count
 from tensorscope._native.graph.numbers cimport export
 
+from tensorscope._native.graph.numbers import Numbers
+
 
 cdef struct Crossing:
     uint32_t source
@@ -189,10 +191,12 @@ cdef class Ownership:
         """The holders that reach any of the nodes, in order."""
         cdef size_t node, index
         cdef uint8_t skip
+        cdef const Node[::1] starts = Numbers("I", nodes)
         holders = set()
         for skip in (PACKAGED, 0):
             self.start_search()
-            for node in nodes:
+            for index in range(<size_t>starts.shape[0]):
+                node = starts[index]
                 if node >= self.region_of.size:
                     raise IndexError(f"no node {node}")
                 if self.region_of[node]:

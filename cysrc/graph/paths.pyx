@@ -6,18 +6,8 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport NONE, Edge, Graph, Node, node_count
-from tensorscope._native.graph.numbers cimport export
-
-from tensorscope._native.graph.numbers import Numbers
-
-cdef enum:
-    # How a step takes part in a path's shape.
-    NAME = 0
-    KEY = 1  # one item among many, unless it follows OPENS_NAMES
-    INDEX = 2  # one item among many
-    OPENS_NAMES = 3
-
-STEP_CLASSES = {"NAME": NAME, "KEY": KEY, "INDEX": INDEX, "OPENS_NAMES": OPENS_NAMES}
+from tensorscope._native.graph.numbers cimport export, grouped
+from tensorscope._native.graph.steps cimport INDEX, KEY, OPENS_NAMES, StepTable
 
 cdef enum:
     ANY_ITEM = 1
@@ -148,7 +138,7 @@ cdef class Shapes:
     """The paths of a search with indexes and keys folded, as in `history[*].loss`.
 
     A name that repeats, as along a linked list, counts once. Shapes are identified by a hash that
-    depends only on `step_hashes`, so they can be compared between snapshots.
+    depends only on their steps' text, so they can be compared between snapshots.
     """
 
     cdef Reach reach
@@ -161,8 +151,7 @@ cdef class Shapes:
         Reach reach not None,
         const uint32_t[::1] steps not None,
         const uint32_t[::1] positions not None,
-        const uint8_t[::1] step_classes not None,
-        const uint64_t[::1] step_hashes not None,
+        StepTable table not None,
     ):
         cdef dict numbers = {}
         cdef size_t index
@@ -183,11 +172,13 @@ cdef class Shapes:
             parent = self.shape_of[visit.parent]
             above = self.shapes[parent]
             previous = reach.visits[visit.parent].edge
-            step, step_class = step_hashes[steps[visit.edge]], step_classes[steps[visit.edge]]
+            if steps[visit.edge] >= table.classes.size:
+                raise IndexError(f"no step {steps[visit.edge]}")
+            step, step_class = table.hashes[steps[visit.edge]], table.classes[steps[visit.edge]]
             if step_class == INDEX or steps[visit.edge] == 0 and positions[visit.edge] != NONE:
                 step = ANY_ITEM
             elif step_class == KEY:
-                if previous == NONE or step_classes[steps[previous]] != OPENS_NAMES:
+                if previous == NONE or table.classes[steps[previous]] != OPENS_NAMES:
                     step = ANY_ITEM
 
             if step == above.step != ANY_ITEM or above.depth == DEEPEST_SHAPE:
@@ -202,42 +193,39 @@ cdef class Shapes:
 
     def group(self, const Node[::1] nodes not None):
         """A dict from each shape's hash to those of `nodes` that have it, in the order given."""
-        cdef dict groups = {}
+        cdef Column[uint32_t] reached, numbers
         cdef Py_ssize_t index
-        cdef uint32_t number, latest = NONE
-        members = None
         for index in range(nodes.shape[0]):
-            if not self.reach.has(nodes[index]):
-                continue
-            number = self.shape_of[self.reach.index_of[nodes[index]] - 1]
-            if number != latest:
-                latest = number
-                members = groups.get(self.shapes[number].hash)
-                if members is None:
-                    members = groups[self.shapes[number].hash] = Numbers("I")
-            members.append(nodes[index])
-        return groups
+            if self.reach.has(nodes[index]):
+                reached.push(nodes[index])
+                numbers.push(self.shape_of[self.reach.index_of[nodes[index]] - 1])
+        groups = grouped(reached, numbers)
+        return {self.shapes[<size_t>number].hash: groups[number] for number in groups}
 
     def varying_edges(self, const Node[::1] members not None):
         """The edges on the first member's path where other members take another step."""
-        cdef Column[uint8_t] seen
-        cdef dict first_edges = {}
-        cdef set varying = set()
+        cdef Column[uint8_t] seen, varies
+        cdef Column[Edge] first_edges  # by shape, from 1
         cdef Py_ssize_t index
-        cdef uint32_t visit
+        cdef uint32_t visit, shape
         cdef Edge edge, first
         seen.zeros(self.reach.visits.size)
+        first_edges.zeros(self.shapes.size)
+        varies.zeros(self.shapes.size)
         for index in range(members.shape[0]):
             self.reach.visit_of(members[index])
             visit = self.reach.index_of[members[index]] - 1
             while self.reach.visits[visit].edge != NONE and not seen[visit]:
                 seen[visit] = True
                 edge = self.reach.visits[visit].edge
-                first = first_edges.setdefault(self.shape_of[visit], edge)
+                shape = self.shape_of[visit]
+                if not first_edges[shape]:
+                    first_edges[shape] = edge + 1
+                first = first_edges[shape] - 1
                 if index and (
                     self.steps[edge] != self.steps[first]
                     or self.positions[edge] != self.positions[first]
                 ):
-                    varying.add(first)
+                    varies[shape] = True
                 visit = self.reach.visits[visit].parent
-        return varying
+        return {first_edges[shape] - 1 for shape in range(varies.size) if varies[shape]}

@@ -5,33 +5,35 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport BORROWED, VIEW, Graph, Node, node_count
-from tensorscope._native.graph.numbers cimport export
+from tensorscope._native.graph.numbers cimport export, grouped
 
 
-def bytes_in_use(
+def barely_used(
     Graph reverse not None,
     const Node[::1] buffers not None,
     const uint64_t[::1] sizes not None,
     const uint32_t[::1] node_kinds not None,
     const uint64_t[::1] kind_bytes not None,
+    double share,
 ):
-    """For each buffer, at most how many of its bytes anything can still use.
+    """For the buffers of which no more than `share` can still be used, at most how many bytes.
 
     A buffer is used through the views that something other than a view refers to. `kind_bytes`
     gives the size of each kind of view; 0 means that it can use all of the buffer.
     """
-    cdef Column[uint64_t] used
+    cdef dict found = {}
+    cdef uint64_t used
     cdef Column[uint32_t] stamps
     cdef Column[Node] pending
     cdef Py_ssize_t index
     cdef size_t edge
     cdef Node node, source
     cdef bint exposed
-    used.zeros(buffers.shape[0])
     stamps.zeros(node_count(reverse))
     for index in range(buffers.shape[0]):
         reverse.check(buffers[index])
         pending.push(buffers[index])
+        used = 0
         while pending.size:
             node = pending.pop()
             exposed = False
@@ -45,9 +47,10 @@ def bytes_in_use(
                     stamps[source] = index + 1
                     pending.push(source)
             if exposed:
-                used[index] += kind_bytes[node_kinds[node]] or sizes[index]
-        used[index] = min(used[index], sizes[index])
-    return export(used.contents())
+                used += kind_bytes[node_kinds[node]] or sizes[index]
+        if used <= share * sizes[index]:
+            found[buffers[index]] = used
+    return found
 
 
 def scatter(size_t length, const Node[::1] nodes not None, const uint64_t[::1] values not None):
@@ -112,3 +115,28 @@ def edges_to(Graph graph not None, nodes, uint8_t skip):
                 sources.push(node)
                 targets.push(graph.targets[edge])
     return export(edges.contents()), export(sources.contents()), export(targets.contents())
+
+
+def partition(Graph graph not None, const Node[::1] nodes not None, subsets):
+    """Group the nodes by the subsets that they are in. A key has a bit for each such subset."""
+    cdef Column[uint32_t] class_of, successors, members, classes
+    cdef const Node[::1] subset
+    cdef Py_ssize_t index
+    cdef uint32_t old
+    cdef list keys = [0]  # by class
+    class_of.zeros(node_count(graph))
+    for position, subset in enumerate(subsets):
+        successors.zeros(len(keys))
+        for index in range(subset.shape[0]):
+            graph.check(subset[index])
+            old = class_of[subset[index]]
+            if old < successors.size:  # or else this subset lists the node twice
+                if not successors[old]:
+                    successors[old] = len(keys)
+                    keys.append(keys[old] | 1 << position)
+                class_of[subset[index]] = successors[old]
+    for index in range(nodes.shape[0]):
+        graph.check(nodes[index])
+        members.push(nodes[index])
+        classes.push(class_of[nodes[index]])
+    return {keys[number]: group for number, group in grouped(members, classes).items()}

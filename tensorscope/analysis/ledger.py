@@ -154,8 +154,8 @@ class Ledger:
         return weights.select(self.heap.node_kinds, wanted) if any(wanted) else numbers(())
 
     def edges_with_step(self, *steps: str) -> Numbers:
-        wanted = bytes(step in steps for step in self.heap.steps)
-        return weights.select(self.heap.edge_steps, wanted) if any(wanted) else numbers(())
+        wanted = bytes(map(set(steps).__contains__, self.heap.steps))
+        return weights.select(self.heap.edge_steps, wanted) if True in wanted else numbers(())
 
     def edges_from(self, nodes: Iterable[int]) -> Numbers:
         return numbers(chain.from_iterable(map(self.graph.edges, nodes)))

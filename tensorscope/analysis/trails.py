@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from hashlib import blake2b
 
 from tensorscope._native.graph.numbers import Numbers
-from tensorscope._native.graph.paths import STEP_CLASSES, Reach, Shapes
-from tensorscope.analysis.expressions import Hop, hops_of, step_shape, summarise, write
+from tensorscope._native.graph.paths import Reach, Shapes
+from tensorscope._native.graph.steps import StepTable
+from tensorscope.analysis.expressions import Hop, hops_of, summarise, write
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import INFERRED, VIEW, Kind, Role
 from tensorscope.model.units import format_bytes
 
-_NUMBER_KEY = re.compile(r"\['\d+'\]")
 _COMPARED = 4  # members that are looked at to describe them all
 
 
@@ -131,8 +129,7 @@ class Trails:
         tables = [name for names in heap.attribute_tables.values() for name in names]
         openers = {".__dict__", ".f_locals", *(f".{name}" for name in tables)}
         openers.update(f"[{name!r}]" for name in tables)
-        self._classes = bytes(_step_class(step, openers) for step in heap.steps)
-        self._hashes = Numbers("Q", map(_stable_hash, heap.steps))
+        self._steps = StepTable(heap.steps, openers)
 
     def to(
         self, nodes: Numbers, holder: int, within: Reach | None = None, stops: Iterable[int] = ()
@@ -144,23 +141,10 @@ class Trails:
 
     def along(self, reach: Reach, nodes: Numbers, holder: int) -> list[Trail]:
         heap = self.ledger.heap
-        shapes = Shapes(reach, heap.edge_steps, heap.edge_positions, self._classes, self._hashes)
+        shapes = Shapes(reach, heap.edge_steps, heap.edge_positions, self._steps)
         trails = [
             Trail(self.ledger, holder, reach, shapes, shape, members)
             for shape, members in shapes.group(nodes).items()
             if members[0] != holder
         ]
         return sorted(trails, key=lambda trail: -trail.nbytes)
-
-
-def _step_class(step: str, openers: set[str]) -> int:
-    if step in openers:
-        return STEP_CLASSES["OPENS_NAMES"]
-    if not step.startswith("["):
-        return STEP_CLASSES["NAME"]
-    return STEP_CLASSES["INDEX" if _NUMBER_KEY.fullmatch(step) else "KEY"]
-
-
-def _stable_hash(step: str) -> int:
-    text = step_shape(step).encode(errors="backslashreplace")
-    return int.from_bytes(blake2b(text, digest_size=8).digest())

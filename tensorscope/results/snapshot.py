@@ -228,6 +228,10 @@ class Snapshot(Result):
         return lambda: replace(again.ask("snapshot"), _rows=rows)
 
     def _report(self) -> list[Block]:
+        return self._overview
+
+    @cached_property
+    def _overview(self) -> list[Block]:
         with CollectorPause():
             ledger = self._ledger
             rows, omitted = overview(self._trails, self._suspects, self._rows)

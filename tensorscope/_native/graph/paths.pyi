@@ -4,8 +4,7 @@ from typing_extensions import Buffer
 
 from tensorscope._native.graph.index import Graph
 from tensorscope._native.graph.numbers import Numbers
-
-STEP_CLASSES: dict[str, int]
+from tensorscope._native.graph.steps import StepTable
 
 class Reach:
     def __init__(
@@ -27,12 +26,7 @@ class Reach:
 
 class Shapes:
     def __init__(
-        self,
-        reach: Reach,
-        steps: Buffer,
-        positions: Buffer,
-        step_classes: Buffer,
-        step_hashes: Buffer,
+        self, reach: Reach, steps: Buffer, positions: Buffer, table: StepTable
     ) -> None: ...
     def group(self, nodes: Buffer) -> dict[int, Numbers]: ...
     def varying_edges(self, members: Buffer) -> set[int]: ...

@@ -37,14 +37,9 @@ def pinned_bases(inquiry: Inquiry) -> Iterator[Suspect]:
     ledger, heap = inquiry.ledger, inquiry.heap
     sizes = weights.gather(ledger.sizes, inquiry.unblamed)
     kind_bytes = Numbers("Q", (kind.nbytes for kind in heap.kinds))
-    used = weights.bytes_in_use(
-        ledger.reverse, inquiry.unblamed, sizes, heap.node_kinds, kind_bytes
+    in_use = weights.barely_used(
+        ledger.reverse, inquiry.unblamed, sizes, heap.node_kinds, kind_bytes, _MOST_USED
     )
-    in_use = {
-        node: part
-        for node, part, size in zip(inquiry.unblamed, used, sizes, strict=True)
-        if part <= _MOST_USED * size
-    }
     views = Reach(ledger.reverse, in_use, BORROWED, only=VIEW).nodes()
     for case in inquiry.cases(numbers(in_use), views):
         part, count = sum(map(in_use.__getitem__, case.buffers)), len(case.buffers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trails
@@ -38,5 +39,7 @@ def graph_view(
 
 def _without_crumbs(ledger: Ledger, buffers: Numbers) -> Numbers:
     """Tables share their labels with every table made from them, which would fill the picture."""
-    whole = numbers(node for node in buffers if not 0 < ledger.sizes[node] < _CRUMB_BYTES)
-    return whole if ledger.total(whole) >= ledger.total(buffers) * (1 - NEGLIGIBLE) else buffers
+    crumb_bytes = sum(filter(_CRUMB_BYTES.__gt__, weights.gather(ledger.sizes, buffers)))
+    if not 0 < crumb_bytes <= ledger.total(buffers) * NEGLIGIBLE:
+        return buffers
+    return numbers(node for node in buffers if not 0 < ledger.sizes[node] < _CRUMB_BYTES)

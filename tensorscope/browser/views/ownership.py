@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import summarise
@@ -147,10 +148,10 @@ class _Drawing:
         key = f"{self._key(node)}x{group}" if group else self._key(node)
         if key not in self._objects:
             kind = self._heap.kind(node)
-            nodes = self._like_nodes(route, index) if group else {node}
+            nodes = self._like_nodes(route, index) if group else numbers([node])
             detail = kind.detail.removeprefix(f"{kind.type} of ")
-            kinds = set(map(self._heap.node_kinds.__getitem__, nodes))
-            refcounts = set(map(self._heap.node_refcounts.__getitem__, nodes))
+            kinds = set(weights.gather(self._heap.node_kinds, nodes))
+            refcounts = set(weights.gather(self._heap.node_refcounts, nodes))
             self._objects[key] = {
                 "key": key,
                 "node": None if group else node,
@@ -179,17 +180,17 @@ class _Drawing:
         }
         return key
 
-    def _like_nodes(self, route: Route, index: int) -> set[int]:
+    def _like_nodes(self, route: Route, index: int) -> Numbers:
         """The objects that a box stands for, or none if there are too many to look at."""
         if index == len(route.hops) - 1 and not route.paths:
-            return set(route.members)  # which are their own buffers
+            return numbers(route.members)  # which are their own buffers
         if route.search is None or len(route.members) > _MOST_COUNTED:
-            return set()
+            return numbers(())
         from_end = route.hops[index].edges - 1 - len(route.edges)
         paths = [route.search.path(member) for member in route.members]
         if any(len(path) != len(route.edges) for path in paths):
-            return set()
-        return {self._ledger.graph.target(path[from_end]) for path in paths}
+            return numbers(())
+        return numbers({self._ledger.graph.target(path[from_end]) for path in paths})
 
     # Routes
 
@@ -238,39 +239,33 @@ class _Drawing:
 
     # Buffers
 
-    def _partition(self, buffers: Numbers) -> tuple[dict[int, list[int]], bool]:
+    def _partition(self, buffers: Numbers) -> tuple[dict[int, Numbers], bool]:
         """The blocks by their routes' bits, largest first, and whether small ones were merged."""
-        routes_of = dict.fromkeys(buffers, 0)
-        for route in self._leaves:
-            bit = self._bits[id(route)]
-            for member in route.members:
-                routes_of[member] |= bit
-        blocks: defaultdict[int, list[int]] = defaultdict(list)
-        for buffer, bits in routes_of.items():
-            blocks[bits].append(buffer)
+        subsets = (numbers(route.members) for route in self._leaves)
+        blocks = weights.partition(self._ledger.graph, buffers, subsets)
         blocks.pop(0, None)
-        ranked = sorted(blocks, key=lambda bits: -self._ledger.total(numbers(blocks[bits])))
+        ranked = sorted(blocks, key=lambda bits: -self._ledger.total(blocks[bits]))
         kept = {bits: blocks[bits] for bits in ranked[:_MOST_BLOCKS]}
         # Merged buffers seem held by all that holds any of them, so what is freed is a lower bound.
         all_bits = 0
         for bits in ranked[_MOST_BLOCKS:]:
             all_bits |= bits
         for bits in ranked[_MOST_BLOCKS:]:
-            kept.setdefault(all_bits, []).extend(blocks[bits])
+            kept.setdefault(all_bits, numbers(())).extend(blocks[bits])
         return kept, bool(all_bits)
 
-    def _block(self, members: Sequence[int]) -> Json:
-        ledger, first, nodes = self._ledger, members[0], numbers(members)
+    def _block(self, nodes: Numbers) -> Json:
+        ledger, first = self._ledger, nodes[0]
         if ledger.sizes[first]:
             place, nbytes = ledger.origin_of(first).device, ledger.total(nodes)
         elif ledger.mapped_sizes[first]:
             place, nbytes = "file", sum(ledger.mapped_sizes[node] for node in nodes)
         else:
             place, nbytes = "objects", self._heap.node_object_bytes[first]
-        sites = {ledger.site_of(node) for node in members} if self._heap.sites else {None}
+        sites = {ledger.site_of(node) for node in nodes} if self._heap.sites else {None}
         return {
             "key": f"{self._key(first)}b",
-            "count": len(members),
+            "count": len(nodes),
             "nbytes": nbytes,
             "exact": ledger.are_exact(nodes),
             "place": place,
