@@ -199,15 +199,13 @@ class TorchAdapter(Adapter):
         self._storages.report_unexplained()
 
     def lenders(self) -> Iterable[tuple[int, str, int, int]]:
-        for node in self.scene.heap.unexplained_nodes():
-            span = self._storages.span_of(node)
-            if span is not None:
-                yield node, *span
+        spans = self._storages.table.spans_of(set(self.scene.heap.unexplained_nodes()))
+        return [(node, *spans[node]) for node in sorted(spans)]
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         heap = self.scene.heap
         with self.reading():
-            for node, address, nbytes in self._storages.users_between(device, low, high):
+            for node, address, nbytes in self._storages.table.users_between(device, low, high):
                 tensor = heap.object(node)
                 if is_instance(tensor, self._base) and not self._is_nested(tensor):
                     yield node, layout_of(tensor, address).footprint()

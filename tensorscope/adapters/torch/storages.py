@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from tensorscope._native.heap.memory import trusted_word, trusted_words
+from tensorscope._native.heap.storages import StorageTable
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.torch.layout import storage_layout
-from tensorscope.model.graph import HIDDEN, INFERRED, VIEW, Kind, Role
+from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
 
 _STORAGE = Kind("storage", Role.STORAGE)
-_TO_STORAGE = HIDDEN | VIEW
 _UNWRAPPED = Kind("Tensor", Role.ARRAY, "a tensor in C++")
 
 
@@ -23,14 +22,10 @@ class Storages:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._heap = scene.heap
-        self._layout = storage_layout()
-        self._nodes: dict[int, int | None] = {}
-        self._spans: dict[int, tuple[str, int, int]] = {}  # by a storage's node
-        self._origins: dict[str, int] = {}
-        self._storage_of: dict[int, int] = {}  # from a tensor's node to its storage's
-        # By a storage's address: how many of its users nothing has accounted for.
-        self._users: dict[int, int] = defaultdict(int)
-        self._use_count = sys.modules["torch"]._C._storage_Use_Count
+        self._layout = layout = storage_layout()
+        words = None if layout is None else (layout.data, layout.context, layout.nbytes)
+        use_count = sys.modules["torch"]._C._storage_Use_Count
+        self.table = StorageTable(scene.heap, "torch", _STORAGE, use_count, words)
         # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
         self.tensors: dict[int, int] = {}
         self.owners: dict[int, int] = defaultdict(int)
@@ -49,61 +44,37 @@ class Storages:
     def link_alias(self, node: int, alias: Any, address: int, device: str) -> None:
         """Link a node to a storage through a temporary tensor, which is not one of its users."""
         storage = sys.modules["torch"]._C._storage_address(alias)
-        is_new = storage not in self._nodes
-        self.link_tensor(node, alias, address, device)
-        if is_new:  # so its count was read just now
-            self._users[storage] -= 1
+        is_new = storage not in self.table
+        if self.link_tensor(node, alias, address, device) and is_new:
+            self.table.explain(storage)  # its count was read just now
 
     def link_storage(self, node: int, storage: Any, device: str) -> bool:
-        if self._layout is None and storage._cdata not in self._nodes:
+        if self._layout is None and storage._cdata not in self.table:
             data = 0 if device == "meta" else storage.data_ptr()
-            self._add(storage._cdata, device, data, storage.nbytes(), plain=storage.resizable())
+            nbytes, owns = storage.nbytes(), storage.resizable()
+            added = self.table.add(storage._cdata, device, data, nbytes, owns)
+            if added is not None and not owns:
+                self._scene.claim(added, device, data, nbytes, "torch", exact=False)
         return self._link(node, storage._cdata, device)
 
     def _link(self, node: int, address: int, device: str) -> bool:
-        storage = self._storage_at(address, device)
-        if storage is None:
+        if not address:
             return False
-        self._heap.link(node, storage, "", _TO_STORAGE)
-        self._storage_of[node] = storage
-        self._users[address] -= 1
-        return True
+        if not self.table.read(address, device):
+            self._read_foreign(address, device)
+        return self.table.link(node, address)
 
-    def _storage_at(self, address: int, device: str) -> int | None:
-        layout = self._layout
-        if address in self._nodes or layout is None or not address:
-            return self._nodes.get(address)
-        words = trusted_words(address, 8)
-        # Read now: another thread may free the storage before the counts are compared.
-        self._users[address] += self._use_count(address)
-        data, context = words[layout.data], words[layout.context]
-        if context == data:
-            return self._add(address, device, data, words[layout.nbytes], True)
-
-        exact = words[layout.deleter] != layout.blob_deleter
-        node = self._add(address, device, data, words[layout.nbytes], plain=False, claim=False)
+    def _read_foreign(self, address: int, device: str) -> None:
+        """Add a storage whose memory is, or may be, some other object's."""
+        layout, words = self._layout, trusted_words(address, 8)
+        assert layout is not None
+        data, nbytes, deleter = words[layout.data], words[layout.nbytes], words[layout.deleter]
+        # Meta, fake and wrapper tensors report a size, at address 0, and get no node.
+        node = self.table.add(address, device, data, nbytes, False)
         if node is not None:
-            owner = self._scene.find_owner(context, device, data, words[layout.deleter])
-            nbytes = words[layout.nbytes]
+            owner = self._scene.find_owner(words[layout.context], device, data, deleter)
+            exact = deleter != layout.blob_deleter
             self._scene.claim(node, device, data, nbytes, "torch", exact=exact, owner=owner)
-        return node
-
-    def _add(
-        self, address: int, device: str, data: int, nbytes: int, plain: bool, claim: bool = True
-    ) -> int | None:
-        # Meta, fake and wrapper tensors report a size, at address 0.
-        if not data or not nbytes:
-            self._nodes[address] = None
-            return None
-        node = self._nodes[address] = self._heap.virtual(_STORAGE)
-        self._spans[node] = device, data, nbytes
-        if plain:
-            if device not in self._origins:
-                self._origins[device] = self._heap.origin(device, "torch")
-            self._heap.own(node, self._origins[device], data, nbytes)
-        elif claim:
-            self._scene.claim(node, device, data, nbytes, "torch", exact=False)
-        return node
 
     # Objects that were found by address alone
 
@@ -122,8 +93,9 @@ class Storages:
             return None
         if is_tensor:
             return self._adopt(address, device)
-        self._users[storage] -= 1
-        return self._storage_at(storage, device)
+        if not self.table.read(storage, device):
+            self._read_foreign(storage, device)
+        return self.table.explain(storage)
 
     def link_unexplained_tensor(self, node: int, address: int, step: str, device: str) -> None:
         """Link a node to the C++ tensor at this address, if it is one with an owner to spare."""
@@ -151,21 +123,4 @@ class Storages:
         for address, count in self.owners.items():
             if count > 0:
                 self._heap.add_unexplained(self.tensors[address], count)
-        for address, count in self._users.items():
-            if count > 0 and (node := self._nodes.get(address)) is not None:
-                self._heap.add_unexplained(node, count)
-
-    def users_between(self, device: str, low: int, high: int) -> Iterator[tuple[int, int, int]]:
-        """Each node whose storage lies between two addresses, with that storage's span."""
-        spans = {
-            storage: (address, nbytes)
-            for storage, (own_device, address, nbytes) in self._spans.items()
-            if own_device == device and address < high and low < address + nbytes
-        }
-        for node, storage in self._storage_of.items() if spans else ():
-            if storage in spans:
-                yield node, *spans[storage]
-
-    def span_of(self, node: int) -> tuple[str, int, int] | None:
-        """The device, address and size of a storage, or of a tensor's storage."""
-        return self._spans.get(self._storage_of.get(node, node))
+        self.table.report_unexplained()
