@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
-from tensorscope._native.heap.memory import trusted_word
+from tensorscope._native.heap.memory import open_capsule, trusted_word
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD, find_route
 from tensorscope.adapters.protocol import Adapter, Reader
@@ -19,6 +20,15 @@ from tensorscope.model.graph import HIDDEN, SUBJECT, VIEW, Kind, Role
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
 _BUFFER_WORDS = 16
 _COPY = f"{SUBJECT}.take(list(range(len({SUBJECT}))))"
+
+
+class _Layout(NamedTuple):
+    """Word indexes, and the word that identifies a buffer from a memory pool."""
+
+    wrapped: int  # in a Python wrapper, its C++ buffer
+    data: int
+    size: int
+    pool_vtable: int
 
 
 class PyarrowAdapter(Adapter):
@@ -42,6 +52,7 @@ class PyarrowAdapter(Adapter):
             lib.ChunkedArray: self._read_columns,
             lib.RecordBatch: self._read_columns,
             lib.Table: self._read_columns,
+            type(datetime.datetime_CAPI): self._read_capsule,
         }
 
     @classmethod
@@ -49,12 +60,12 @@ class PyarrowAdapter(Adapter):
         sys.modules[cls.module].default_memory_pool().release_unused()
 
     @cached_property
-    def _layout(self) -> tuple[int, int]:
-        """The word of a wrapper that points to its C++ buffer, and a pool buffer's vtable."""
-        sample = self._lib.allocate_buffer(64)
+    def _layout(self) -> _Layout:
+        sample = self._lib.allocate_buffer(37)
         widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
-        word = find_route(self.scene.memory, id(sample), sample.address, widths)[0]
-        return word, trusted_word(trusted_word(id(sample), word), 0)
+        wrapped, data = find_route(self.scene.memory, id(sample), sample.address, widths)
+        words = self.scene.memory.words(trusted_word(id(sample), wrapped), 8)
+        return _Layout(wrapped, data, words.index(sample.size), words[0])
 
     @cached_property
     def _has_foreign_types(self) -> bool:
@@ -69,6 +80,17 @@ class PyarrowAdapter(Adapter):
         self.scene.heap.describe(node, kind, True)
         self._link(node, buffer)
         self._views.append((node, buffer, None))
+
+    def _read_capsule(self, node: int, capsule: object) -> None:
+        """The base of an array that to_pandas() or to_numpy() has allocated from a pool."""
+        name, address = open_capsule(capsule)
+        if name != b"arrow::Buffer":
+            return
+        heap, memory, layout = self.scene.heap, self.scene.memory, self._layout
+        words = memory.words(memory.words(address, 1)[0], 8)
+        if words[0] == layout.pool_vtable:
+            heap.describe(node, _BUFFER, True)
+            heap.own(node, heap.origin("cpu", "pyarrow"), words[layout.data], words[layout.size])
 
     def _read_array(self, node: int, array: Any) -> None:
         self._describe(node, array, Role.ARRAY)
@@ -146,15 +168,14 @@ class PyarrowAdapter(Adapter):
     def _link(self, node: int, buffer: Any) -> None:
         while buffer.parent is not None:
             buffer = buffer.parent
-        word, pool_vtable = self._layout
-        address = trusted_word(id(buffer), word)
+        address = trusted_word(id(buffer), self._layout.wrapped)
         if address not in self._buffers:
             scene = self.scene
             buffer_node = scene.heap.virtual(_BUFFER)
             self._buffers[address] = buffer_node, buffer
             vtable = trusted_word(address, 0)
             device = "cpu" if buffer.is_cpu else f"cuda:{buffer.device.device_id}"
-            pooled = vtable == pool_vtable
+            pooled = vtable == self._layout.pool_vtable
             owner = None
             if not pooled and buffer.size:
                 owner = scene.find_owner(address, device, buffer.address, vtable, _BUFFER_WORDS)

@@ -91,6 +91,7 @@ def test_an_array_that_only_a_library_has_is_found_whole(build, source):
     [
         ("x = pa.repeat(1.5, N); y = x.slice(5, 1)", "pyarrow"),
         ("x = pa.repeat(1.5, N); y = x.to_numpy()[:1]", "pyarrow"),
+        ("x = pa.nulls(N, 'f8').to_numpy(False); y = pa.array(x[:1])", "pyarrow"),
         ("x = pl.int_range(N, eager=True); y = x.head(1).to_frame()", "polars"),
         ("x = pl.int_range(N, eager=True); y = x.to_arrow()", "polars"),
         ("x = jax.numpy.ones(2 * N).block_until_ready(); y = np.asarray(x)[:1]", "jax"),
