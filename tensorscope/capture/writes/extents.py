@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from tensorscope.adapters import writes
 from tensorscope.adapters.writes.protocol import Extent
 from tensorscope.adapters.writes.samples import broadcast_shape, is_scalar
-from tensorscope.capture.writes.resolve import Resolver
+from tensorscope.capture.writes.resolve import ELEMENT_TESTS, Resolver
 
 _MOST_AXES = 32
 _GIVE_ONE_BOOLEAN = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -26,6 +27,12 @@ def extent_of(node: ast.expr, resolver: Resolver) -> Extent | None:
             return _combined(extent_of(left, resolver), extent_of(right, resolver))
         case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
             return _combined(extent_of(left, resolver), extent_of(right, resolver))
+        case ast.Call(ast.Attribute(owner, name) as function, arguments) if name in ELEMENT_TESTS:
+            if tested := resolver.target(owner):
+                return tested.extent()
+            if arguments and writes.is_library_function(resolver.value(function)):
+                tested = resolver.target(arguments[0])
+                return tested.extent() if tested else None
     if target := resolver.target(node):
         return target.extent()
     if known := resolver.operand(node):

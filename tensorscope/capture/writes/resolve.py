@@ -19,7 +19,12 @@ from tensorscope.errors import UsageError
 from tensorscope.model.writes import DATA, MASK, Marker, Reason, Undecided
 
 Chain = tuple[tuple[object, str], ...]
-_PREDICATES = ("isna", "isnull", "notna", "notnull", "isin", "between", "duplicated", "isnan")
+# These give one boolean for each element.
+ELEMENT_TESTS = (
+    *("isna", "isnull", "notna", "notnull", "isin", "between"),
+    *("isnan", "isinf", "isfinite"),
+)
+_PREDICATES = (*ELEMENT_TESTS, "duplicated")
 _STRING_PREDICATES = ("contains", "startswith", "endswith")
 
 
