@@ -56,6 +56,15 @@ CASES = [
     ("default-argument", 2, "def x(seen=[]): seen.append(big())\nx()", "x.__defaults__[0].clear()"),
     ("reference-cycle", 2, "x = [big()]; x.append(x); del x", "import gc; gc.collect();"),
     ("accumulation", 24, "x = [{'a': big()} for _ in range(12)]", "x.clear()"),
+    ("accumulation", 24, "x = {f'step {n}': big() for n in range(12)}", "x.clear()"),
+    ("pinned-base", 10, "x = [[big()[:5] for _ in range(n)] for n in (2, 3)]", None),
+    ("pinned-base", 8, "x = {k: [{'a': big()[:5]} for _ in 'ab'] for k in 'ab'}; items = 1", None),
+    (
+        "autograd-graph",
+        8,
+        TORCH + "x = [[model(batch()).sum() for _ in 'ab'] for _ in 'ab']",
+        "for items in x: items[:] = [item.detach() for item in items]\ndel items",
+    ),
     ("autograd-graph", 6, TORCH + "x = sum(model(batch()).sum() for _ in 'abc')", "x = x.detach()"),
     ("autograd-graph", 6, TORCH + "x = [model(batch()).sum() for _ in 'abc']", None),
     ("autograd-graph", 2, TORCH + "y = model(batch()); x = y.sum()", None),
@@ -137,6 +146,9 @@ def test_the_fix_frees_what_the_finding_says(run, earlier, kind, megabytes, sour
     [
         ("pinned-base", "x = (big()[:5],)", "", "keep a copy"),
         ("pinned-base", "x = [big()[:5], big()[:5], None]", "", "keep a copy"),
+        ("pinned-base", "x = [[big()[:5], big()[:5]] for _ in 'ab'] + [0, 0]", "", "keep a copy"),
+        ("pinned-base", "x = [[big()[:5], big()[:5]], [big()[:5], None]]", "", "keep a copy"),
+        ("pinned-base", "x = [[big()[:5], big()[:5]], {0: big()[:5]}]", "", "keep a copy"),
         (
             "permanent-cycle",
             "import weakref; x = np.array([big(), 0, 0], object); x[1] = [x]; x = weakref.ref(x)",
@@ -178,6 +190,7 @@ def test_a_graph_is_broken_down_by_operation(run, earlier):
     [
         "data = np.ones((1000, 1000)); train, test, row = data[:800], data[800:], data[0]",
         "data = np.ones((1000, 1000)); train, test = data[:800], data[800:]; del data",
+        "columns = {name: big() for name in [*'abcdefghij', 'x1', 'x2']}",
         "import collections; recent = collections.deque((big() for _ in range(20)), maxlen=12)",
         "import pandas as pd; frame = pd.DataFrame({str(i): big() for i in range(20)}, copy=False)",
         "import torch; data = torch.utils.data.Dataset(); data.x = [big() for _ in range(12)]",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from tensorscope._native.graph import weights
@@ -20,6 +21,9 @@ _MOST_USED = 0.25
 # So many buffers of one size, in one container, look like one for each step of a loop.
 _PILE = 10
 _SMALLEST_PILE = 5 * SMALLEST
+# Up to so many keys that are plain words were chosen by a person, as the names of columns are.
+_MOST_NAMED = 64
+_WORD_KEY = re.compile(r"\['\D+'\]")
 _CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
 # These have many like buffers by design.
 _STRUCTURES = (
@@ -137,7 +141,15 @@ def _container_of_pile(trail: Trail) -> int | None:
         if hop.source.role in _STRUCTURES or hop.source.bounded:
             return None
         if hop.varies:
-            if index == 0 or hop.source.role not in _CONTAINERS:
+            if index == 0 or hop.source.role not in _CONTAINERS or _has_named_items(trail, index):
                 return None
             return trail.ledger.graph.target(trail.edges[trail.hops[index - 1].edges - 1])
     return None
+
+
+def _has_named_items(trail: Trail, hop: int) -> bool:
+    if len(trail.members) > _MOST_NAMED:
+        return False
+    heap = trail.ledger.heap
+    keys = (heap.steps[heap.edge_steps[edge]] for edge in trail.edges_at(hop))
+    return sum(bool(_WORD_KEY.fullmatch(key)) for key in keys) > len(trail.members) / 2

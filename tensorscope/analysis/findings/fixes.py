@@ -16,6 +16,7 @@ from tensorscope.model.graph import SUBJECT, HeapGraph, Role
 
 _ATTRIBUTE = re.compile(r"\.\w+")
 _MUTABLE = (Role.LIST, Role.DEQUE, Role.DICT)
+_LOOP_NAMES = ("items", "item")  # the outermost first
 COLLECT = "import gc; gc.collect();"
 
 
@@ -68,11 +69,24 @@ def replace_each(trail: Trail, hop_count: int, step: str) -> Fix | None:
 def _fits_every_item(trail: Trail, hop: int) -> bool:
     """Whether the items at this hop that are not on the trail are at least just like them."""
     heap, hops = trail.ledger.heap, trail.hops
-    if hops[hop].source.length == len(trail.members):
+    if _takes_every_item(trail, hop):
         return True
+    if any(each.varies for each in hops[:hop]):
+        return False
     container = heap.graph.target(trail.edges[hops[hop - 1].edges - 1])
     items = [heap.kind(heap.graph.target(edge)) for edge in heap.graph.edges(container)]
     return len(items) == hops[hop].source.length and set(items) == {hops[hop].target}
+
+
+def _takes_every_item(trail: Trail, hop: int) -> bool:
+    """Whether each item of each container at this hop has the rest of the path."""
+    heap, first = trail.ledger.heap, trail.hops[hop].source
+    if sum(each.varies for each in trail.hops) == 1:
+        return first.length == len(trail.members)
+    edges = set(trail.edges_at(hop))
+    containers = [heap.kind(node) for node in set(map(heap.graph.source, edges))]
+    are_alike = all(kind.role is first.role for kind in containers)
+    return are_alike and sum(kind.length for kind in containers) == len(edges)
 
 
 def _is_assignable(hop: Hop) -> bool:
@@ -98,18 +112,22 @@ def _for_each(trail: Trail, hops: Sequence[Hop], statement: str) -> list[str] | 
     varying = [index for index, hop in enumerate(hops) if hop.varies]
     if not varying:
         return [*imports, statement.replace(SUBJECT, write(hops))]
-    # A loop is right only if every item of the container has the rest of the path.
-    container = hops[varying[0]].source
-    if len(varying) > 1 or not varying[0] > 0 or container.length != len(trail.members):
+    depth = sum(hop.varies for hop in trail.hops)
+    if depth > len(_LOOP_NAMES) or varying[0] == 0:
         return None
-    items = write(hops[: varying[0]]) + (".values()" if container.role is Role.DICT else "")
-    name = _unused_name(trail.ledger.heap)
-    body = statement.replace(SUBJECT, write(hops[varying[0] + 1 :], name))
-    return [*imports, f"for {name} in {items}: {body}\ndel {name}"]
+    if not all(_takes_every_item(trail, index) for index in varying):
+        return None
+    names = [_unused(name, trail.ledger.heap) for name in _LOOP_NAMES[-depth:][: len(varying)]]
+    loops, subject = [], write(hops[: varying[0]])
+    for name, start, end in zip(names, varying, [*varying[1:], len(hops)], strict=True):
+        values = ".values()" if hops[start].source.role is Role.DICT else ""
+        loops.append(f"for {name} in {subject}{values}:")
+        subject = write(hops[start + 1 : end], name)
+    code = "\n    ".join(loops) + f" {statement.replace(SUBJECT, subject)}\ndel {', '.join(names)}"
+    return [*imports, code]
 
 
-def _unused_name(heap: HeapGraph) -> str:
-    name = "item"
+def _unused(name: str, heap: HeapGraph) -> str:
     while Holder("variable", name) in heap.holders:
         name += "_"
     return name
