@@ -6,7 +6,9 @@ import ast
 import builtins
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from tensorscope._native.heap.interpreter import calling_scopes
@@ -14,6 +16,9 @@ from tensorscope.adapters.ipython import default_namespace
 from tensorscope.adapters.stored import is_instance, stored_attributes, type_name
 from tensorscope.capture.roots import OWN_FOLDER
 from tensorscope.errors import UsageError, unknown_name
+
+# Is given a tree and a mode.
+Compiler = Callable[[Any, str], CodeType]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 from tensorscope.capture.heap import capture
+from tensorscope.capture.scope import Compiler
 from tensorscope.errors import UsageError
 from tensorscope.model.graph import HeapGraph
 
 MOST_STATEMENTS = 100
-
-Compiler = Callable[[Any, str], CodeType]
 
 
 class Statement(NamedTuple):
@@ -30,7 +29,7 @@ class Script(NamedTuple):
 def prepare(tree: ast.Module, compiler: Compiler, *, shows_value: bool) -> Script:
     """Compile all of it first, so that a mistake anywhere runs nothing.
 
-    `compiler` is given a tree and a mode. With `shows_value`, a final expression is displayed.
+    With `shows_value`, a final expression is displayed.
     """
     if not 0 < len(tree.body) <= MOST_STATEMENTS:
         raise UsageError(f"The cell needs from 1 to {MOST_STATEMENTS} statements.")

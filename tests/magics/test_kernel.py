@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tensorscope.capture.roots import OWN_FOLDER
+
 CASES = tomllib.loads((Path(__file__).parent.parent / "cases" / "holders.toml").read_text())["case"]
 IN_THE_SHELL = [
     case for case in CASES if {"Out", "traceback", "logging", "thread"} & {*case["holders"]}
@@ -157,6 +159,14 @@ def test_options_help_and_completion(notebook):
     ]:
         reply = notebook.client.complete(line, reply=True, timeout=120)
         assert wanted in reply["content"]["matches"]
+
+
+@pytest.mark.parametrize("magic", ["leaks", "inplace", "steps"])
+def test_a_cells_traceback_has_none_of_our_frames(notebook, magic):
+    assert notebook.attempt(f"%%{magic}\nimport sys, traceback\n1 / 0").error
+    frames = notebook.value("[f[:2] for f in traceback.extract_tb(sys.last_value.__traceback__)]")
+    assert frames[-1][1] == 3
+    assert not any(file.startswith(OWN_FOLDER) for file, _ in frames)
 
 
 def test_leaks_says_first_how_often_it_runs(notebook):

@@ -11,12 +11,11 @@ import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any
 
 from tensorscope.adapters import writes
 from tensorscope.adapters.writes.protocol import Exclusive
-from tensorscope.capture.scope import Scope
+from tensorscope.capture.scope import Compiler, Scope
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES
 from tensorscope.capture.writes.meters import Meter, start_meter
 from tensorscope.capture.writes.overlap import may_overlap
@@ -24,7 +23,6 @@ from tensorscope.capture.writes.resolve import Resolver
 from tensorscope.capture.writes.reuse import Forecast, forecast
 from tensorscope.model.writes import LineReport
 
-Compiler = Callable[[Any, str], CodeType]
 Report = tuple[tuple[LineReport, ...], tuple[str, ...]]  # the lines worth reporting, and notes
 
 # Stands for the observer in the compiled code, so that the user's namespace gains no name.

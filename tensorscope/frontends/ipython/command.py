@@ -17,6 +17,7 @@ from IPython.display import display
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.browser.settings import settings_of, wants_views
+from tensorscope.capture.roots import OWN_FOLDER
 from tensorscope.errors import Error, UnsupportedError, UsageError
 from tensorscope.frontends.options import Parser
 from tensorscope.render.document import printable
@@ -118,6 +119,14 @@ def _say_once(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def _start_at_users_code(error: BaseException) -> None:
+    """Drop our frames from the traceback, unless it has no others."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(OWN_FOLDER):
+        entry = entry.tb_next
+    error.__traceback__ = entry or error.__traceback__
+
+
 def register(shell: Any, command: Command) -> None:
     parser = _parser(command)
     settings_of(shell)
@@ -141,8 +150,11 @@ def register(shell: Any, command: Command) -> None:
         except Error as error:
             print(f"{command.spelling}: {printable(str(error))}", file=sys.stderr)
             return None
-        except KeyboardInterrupt:
+        except BaseException as error:
             if command.kind == "cell":  # it was the user's code that ran
+                _start_at_users_code(error)
+                raise
+            if not isinstance(error, KeyboardInterrupt):
                 raise
             print(f"{command.spelling}: Interrupted.", file=sys.stderr)
             return None
