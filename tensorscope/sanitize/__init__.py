@@ -1,1 +1,1 @@
-"""Experiments on native code, and their findings. All but `verdicts` needs the Linux build."""
+"""Experiments on native code, and their findings. `guard` and `audit` need the Linux build."""

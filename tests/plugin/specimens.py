@@ -1,6 +1,7 @@
 """Tests for the plugin to judge, in a pytest of their own. Each name gives the right outcome."""
 
 import contextvars
+import ctypes
 import functools
 import logging
 import threading
@@ -55,6 +56,12 @@ def test_fails_leak_in_a_global():
 
 
 @no_leaks(repeat=2)
+def test_fails_leak_in_native_code():
+    print("noisy run")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(np.ones(MB)))
+
+
+@no_leaks(repeat=2)
 def test_fails_leak_in_a_cache():
     features(object())
 
@@ -66,7 +73,7 @@ def test_fails_leak_of_python_objects():
 
 @no_leaks
 def test_fails_unrepeatable_leak():
-    assert "once" not in SETTINGS.__dict__
+    assert "once" not in SETTINGS.__dict__, "already there"
     SETTINGS.once = np.ones(MB)
 
 
@@ -142,6 +149,11 @@ def test_fails_survivor(expect_freed):
     expect_freed(np.ones(3))
     REGISTRY["model"] = np.ones(MB)
     expect_freed(REGISTRY["model"])
+    expect_freed(REGISTRY["model"])
+
+
+def test_fails_shared_object(expect_freed):
+    expect_freed(None)
 
 
 def test_fails_survivor_without_weak_references(expect_freed):

@@ -89,6 +89,10 @@ def test_a_survivor_is_told_with_its_path_and_fix(session):
         ("leak_of_python_objects", "of Python objects at test_it.WORDS"),
         ("leak_in_a_wider_fixture", "fixture store gains 1 MB at store.batches[*]"),
         ("unrepeatable_leak", "did not pass when it was run again"),
+        ("unrepeatable_leak", "(AssertionError: already there)"),
+        ("leak_in_native_code", "native gains 1 MB"),
+        ("leak_in_native_code", "test_it.py line"),
+        ("shared_object", "this NoneType is shared by all code"),
         ("on_its_own", "== 0"),
         ("survivor_without_weak_references", "test_it.SETTINGS.last = None"),
         ("survivor_in_a_context_variable", "thread MainThread holds it"),
@@ -103,6 +107,10 @@ def test_a_survivor_is_told_with_its_path_and_fix(session):
 )
 def test_the_failure_names_its_cause(session, name, text):
     assert text in session.texts[f"test_fails_{name}"]
+
+
+def test_a_repeated_test_shows_the_output_of_one_run(session):
+    assert session.output.splitlines().count("noisy run") == 1
 
 
 def test_a_peak_names_its_line(session):
@@ -139,7 +147,26 @@ import pytest
 def test_fill(extra):
     array = np.empty(10_000)
     ctypes.memset(array.ctypes.data, 1, array.nbytes + extra)
+
+@pytest.mark.tensorscope_guard
+def test_wrong_too():
+    test_fill(8)
+    raise ValueError
+
+@pytest.mark.tensorscope_guard
+def test_unguarded():
+    from tensorscope.sanitize.guard import block
+    block._WATCH.hooks.failures.append("numpy buffers are not guarded")
 """)
     session = run_pytest(tmp_path)
-    assert session.outcomes == {"test_fill[0]": [], "test_fill[8]": ["failure"]}
+    assert session.outcomes == {
+        "test_fill[0]": [],
+        "test_fill[8]": ["failure"],
+        "test_wrong_too": ["failure"],
+        "test_unguarded": [],
+    }
+    assert "wrote" in session.texts["test_wrong_too"]
+    assert re.findall("Warning: tensorscope_guard (.*)", session.output) == [
+        "may have missed memory: numpy buffers are not guarded"
+    ]
     assert "test_it.py line" in session.texts["test_fill[8]"]

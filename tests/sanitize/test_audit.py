@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -83,6 +84,23 @@ def test_the_call_may_be_wrapped(faulty, wrapper, is_fixed):
     assert kinds(report) == ([] if is_fixed else ["leaked-reference"] * 2)
     label = {"lambda": "`X`", "partial": "`partial.args[0]`", "keyword": "`batch['x']`"}[wrapper]
     assert all(label in finding.message for finding in report.findings)
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_variable_may_be_named_indirectly(faulty, is_fixed):
+    nbytes = faulty.nbytes_fixed if is_fixed else faulty.nbytes_buggy
+
+    def helper():
+        return nbytes(X)
+
+    for function in (
+        lambda: [nbytes(X) for _ in range(1)],
+        lambda: helper(),
+        np.errstate(all="ignore")(helper),
+    ):
+        report = audit(function)
+        assert kinds(report) == ([] if is_fixed else ["leaked-reference"])
+        assert all("1 reference to `X`" in finding.message for finding in report.findings)
 
 
 def test_memory_from_malloc(awkward):
@@ -166,13 +184,18 @@ def test_a_call_that_always_dies(function, how):
     assert how in report.findings[0].message
 
 
-def test_a_hang_leaves_no_process_behind(tmp_path):
+def test_a_hang_leaves_no_process_behind(tmp_path, monkeypatch):
     def hang():
         stray = subprocess.Popen(["sleep", "600"], start_new_session=True)
         (tmp_path / "pids").write_text(f"{os.getpid()} {stray.pid}")
+        (tmp_path / "ready").touch()
         time.sleep(600)
 
-    report = audit(hang, timeout=1)
+    # The clock of the audit stands still until the call has got that far.
+    is_ready = (tmp_path / "ready").exists
+    clock = SimpleNamespace(monotonic=lambda: 1000 * is_ready(), sleep=time.sleep)
+    monkeypatch.setattr("tensorscope.sanitize.audit.child.time", clock)
+    report = audit(hang)
     assert (report.findings, report.complete) == ((), False)
     assert "No verdict" in str(report)
     assert "hangs" in report.notes[0]
@@ -192,10 +215,14 @@ def has_ended(pid):
     return False
 
 
-def test_the_time_limit_says_what_is_untried():
-    report = audit(lambda step: [step() for _ in range(10_000)], (ignore,), timeout=2)
+def test_the_time_limit_says_what_is_untried(monkeypatch):
+    monkeypatch.setattr(
+        "tensorscope.sanitize.audit.runner._Audit._time_left",
+        lambda self: 60 if self._progress.done < 5 else 0,
+    )
+    report = audit(lambda step: [step() for _ in range(10)], (ignore,))
     assert (report.findings, report.complete) == ((), False)
-    assert "untried" in report.notes[0]
+    assert f"left {1 + 2 * 10 - report.paths} faults untried" in report.notes[0]
 
 
 def test_output_is_dropped_and_files_are_real(tmp_path, capfd):
@@ -227,6 +254,8 @@ def test_inside_a_guard_and_while_tracking(faulty):
         ({"cleanup": ["close"]}, "named like"),
         ({"cleanup": ["NoSuchClass.close"]}, "no class named"),
         ({"cleanup": ["Popen.shut"]}, "no method named"),
+        ({"cleanup": ["Path.cwd"]}, "no instance method"),
+        ({"cleanup": ["Thread.daemon"]}, "no instance method"),
         ({"cleanup": ["generator.close"]}, "native"),
     ],
 )

@@ -18,7 +18,7 @@ DATA = [10.5, 20.5, 30.5]
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr("tensorscope.sanitize.audit.trials.GRACE_SECONDS", 0.3)
+    monkeypatch.setattr("tensorscope.sanitize.audit.trials.GRACE_SECONDS", 0.2)
 
 
 def step(batch=None):
@@ -202,6 +202,42 @@ def test_cleanup_that_runs_twice():
     assert "runs `Loader.finish` twice" in messages(audit(train, (step,), cleanup="Loader.finish"))
 
 
+@pytest.mark.parametrize("calls_base", [False, True])
+def test_the_method_may_be_inherited(calls_base):
+    class Resource:
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *exception):
+            self.finish()
+
+        def finish(self):
+            pass
+
+    class Heir(Resource):
+        def __init__(self):
+            if calls_base:
+                super().__init__()
+
+    def careless(step):
+        heir = Heir()
+        step()
+        heir.finish()
+
+    def careful(step):
+        with Heir():
+            step()
+
+    report = audit(careless, (step,), cleanup="Resource.finish")
+    assert "never runs `Resource.finish`, when the callback" in messages(report)
+    assert audit(careful, (step,), cleanup="Resource.finish").findings == ()
+
+
+def test_what_a_comprehension_calls_is_a_helper_and_no_callback():
+    assert audit(lambda: [step(batch) for batch in DATA]).paths == 1
+    assert audit(lambda: [(lambda: step())() for _ in DATA]).paths == 1 + 2 * len(DATA)
+
+
 def test_a_function_that_raises_by_itself():
     text = messages(audit(train_buggy, (DATA, lambda batch: 1 / 0)))
     assert "when it raises ZeroDivisionError by itself" in text
@@ -304,3 +340,20 @@ def test_a_hang_on_an_error_path(monkeypatch):
     (finding,) = audit(train, (step,)).findings
     assert finding.kind == "hang"
     assert "interrupted" in finding.message
+
+
+def test_a_straggler_that_is_short_of_a_processor_is_waited_for(monkeypatch):
+    from tensorscope.sanitize.audit import resources
+
+    assert resources._is_runnable(str(threading.get_native_id()))
+    census, go = resources.Census(allowed={}), threading.Event()
+    straggler = threading.Thread(target=go.wait)
+    straggler.start()
+    monkeypatch.setattr(resources, "_OVERTIME_SECONDS", 600)
+    monkeypatch.setattr(resources, "_is_runnable", lambda task: go.set() or True)
+    try:
+        assert list(census.excess(idle_generators=False)) == [resources.THREAD]
+        assert census.excess(idle_generators=False, seconds=1e-9) == {}
+    finally:
+        go.set()
+        straggler.join()

@@ -246,10 +246,11 @@ def test_exiting_while_a_daemon_thread_allocates(run_script):
             while True:
                 np.fromstring("1 " * 500_000, sep=" ")
         threading.Thread(target=churn, daemon=True).start()
-        time.sleep(0.2)
-        print(recording.usage().allocated_bytes > 0)
+        while not recording.usage().allocated_bytes:
+            time.sleep(0.01)
+        print("allocating")
     """)
-    assert output.strip() == "True"
+    assert output.strip() == "allocating"
 
 
 def test_zeros_stay_lazy():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 
 from tensorscope._native.track import recorder
@@ -73,8 +73,21 @@ class CudaHistory:
 
 
 def failure(library: str, error: Exception) -> str:
-    reason = str(error).partition("\n")[0] or type(error).__name__
-    return f"{library} buffers are not tracked: {reason}"
+    return f"{library} buffers are not tracked: {reason_of(error)}"
+
+
+def reason_of(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def pair_up(
+    slots: Mapping[str, Sequence[Slot]], hooks: Mapping[str, Hook]
+) -> list[tuple[Slot, Hook]]:
+    """Each hook with each slot of its operation."""
+    for operation in hooks:
+        if not slots[operation]:
+            raise UnsupportedError(f"this build has no slot for its `{operation}`")
+    return [(slot, hook) for operation, hook in hooks.items() for slot in slots[operation]]
 
 
 def _insert(slot: Slot, hook: Hook, undo: ExitStack) -> None:
@@ -84,13 +97,9 @@ def _insert(slot: Slot, hook: Hook, undo: ExitStack) -> None:
 
 def _hook(allocator: HookedAllocator) -> ExitStack:
     """Either the hooks are in and proved to work, or the allocator is as it was."""
-    slots = allocator.slots()
     with ExitStack() as undo:
-        for operation, hook in recorder.HOOKS[allocator.LIBRARY].items():
-            if not slots[operation]:
-                raise UnsupportedError(f"this build has no slot for its `{operation}`")
-            for slot in slots[operation]:
-                _insert(slot, hook, undo)
+        for slot, hook in pair_up(allocator.slots(), recorder.HOOKS[allocator.LIBRARY]):
+            _insert(slot, hook, undo)
         _probe(allocator)
         return undo.pop_all()
 

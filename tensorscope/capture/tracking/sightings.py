@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 
-_cells: dict[Hashable, int] = {}
+_cells: dict[Any, int] = {}
 
 
 def first_seen(buffers: Iterable[Key], cell: int) -> dict[Key, int]:
@@ -18,5 +18,5 @@ def first_seen(buffers: Iterable[Key], cell: int) -> dict[Key, int]:
     """
     global _cells
     cells = {buffer: min(_cells.get(buffer, cell), cell) for buffer in buffers}
-    _cells = dict(cells.items())
+    _cells = cells
     return {buffer: seen for buffer, seen in cells.items() if seen < cell}

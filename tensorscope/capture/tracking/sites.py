@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ def library_markers() -> tuple[str, ...]:
     return (*{folder + os.sep for folder in folders}, *_GENERATED, *strings)
 
 
+@lru_cache(maxsize=1024)
+def is_users(file: str) -> bool:
+    return not any(marker in file for marker in library_markers())
+
+
 class Place(NamedTuple):
     """Where the body of a cell magic stands."""
 
@@ -74,8 +79,8 @@ class SiteBook:
         self.reads_frames = recorder.configure_sites(library_markers(), pseudo_files)
 
     def collect(self) -> None:
-        for number, file, line, is_users, function in recorder.take_lines():
-            self._sites[number] = self._locate(file, line, function, is_users)
+        for number, file, line, by_user, function in recorder.take_lines():
+            self._sites[number] = self._locate(file, line, function, by_user)
 
     def set_running(self, cell: int | None) -> None:
         self.collect()
@@ -101,13 +106,13 @@ class SiteBook:
     def site_of_stack(self, stack: Sequence[Frame]) -> Site:
         """The recorder's rule, for a stack that a library recorded some time ago."""
         for frame in stack:
-            if not any(marker in frame.file for marker in library_markers()):
-                return self._locate(frame.file, frame.line, stack[0].function, is_users=True)
+            if is_users(frame.file):
+                return self._locate(frame.file, frame.line, stack[0].function, by_user=True)
         return Site(stack[0].file, None, stack[0].line, stack[0].function) if stack else Site()
 
-    def _locate(self, file: str, line: int, function: str, is_users: bool) -> Site:
+    def _locate(self, file: str, line: int, function: str, by_user: bool) -> Site:
         name = None if function in ("", "<module>") else function
-        if not is_users and (running := self._running or ipython.running_cell()):
+        if not by_user and (running := self._running or ipython.running_cell()):
             return Site(cell=running, function=name)
         cell, lines_above = self._bodies.get(file) or (ipython.cell_of(file), 0)
         if line <= 0 or lines_above is None:

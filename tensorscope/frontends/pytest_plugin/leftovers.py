@@ -78,7 +78,8 @@ def describe_survivors(expectations: Sequence[Expectation], variables: dict[str,
     for expectation in expectations:
         if len(descriptions) == _MOST_SHOWN:
             return "\n\n".join([*descriptions, "Any further objects were not checked."])
-        if description := expectation.describe_survival(variables):
+        description = expectation.describe_survival(variables)
+        if description and description not in descriptions:
             descriptions.append(description)
     return "\n\n".join(descriptions)
 
@@ -107,10 +108,10 @@ class LeakWatch:
     def describe(self) -> str:
         return self._describe(f"The test leaks {self._size} on each of {self._runs}.")
 
-    def describe_unconfirmed(self) -> str:
+    def describe_unconfirmed(self, mishap: str) -> str:
         return self._describe(
             f"The test left {self._size} behind, and did not pass when it was run again "
-            "to tell a leak from a warm-up."
+            f"to tell a leak from a warm-up ({mishap})."
         )
 
     @property
@@ -128,6 +129,8 @@ class LeakWatch:
             size = format_bytes(growth.finding.nbytes)
             what = "" if growth.count else " of Python objects"
             lines.append(f"  {_describe_holder(holder)} gains {size}{what} at {growth.where}")
+            if holder.kind == "native" and growth.finding.site:  # It has no path to go by.
+                lines.append(f"    allocated in {growth.finding.site}")
             lines.append(f"    fix: {remedy(trails, _trail_of(trails, growth))}")
         return "\n".join(map(printable, lines))
 

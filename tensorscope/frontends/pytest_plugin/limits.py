@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tensorscope.api.sanitizing import guard
 from tensorscope.api.tracking import track
 from tensorscope.errors import UnsupportedError, UsageError
+from tensorscope.model.findings import Finding
 from tensorscope.model.sizes import parse_size
 from tensorscope.model.units import format_bytes
 from tensorscope.render.findings import finding_blocks
 from tensorscope.render.text import to_text
+from tensorscope.sanitize.verdicts import BLIND_SPOTS
 
 
 @contextmanager
@@ -28,8 +31,7 @@ def peak_limited(marker: pytest.Mark) -> Iterator[None]:
             "To lower it: delete each of these sooner, or compute it in place or in chunks.",
             pytrace=False,
         )
-    for note in run.notes:
-        warnings.warn(f"{marker.name} may have missed memory: {note}", stacklevel=1)
+    _warn_of_gaps(marker, run.notes)
 
 
 def _limit_of(marker: pytest.Mark) -> int:
@@ -48,13 +50,26 @@ def _limit_of(marker: pytest.Mark) -> int:
 def guarded(marker: pytest.Mark) -> Iterator[None]:
     if marker.args or marker.kwargs:
         pytest.fail(f"{marker.name} takes no arguments.", pytrace=False)
-    from tensorscope.api.sanitizing import guard
-
     with ExitStack() as stack:
         try:
             watch = stack.enter_context(guard())
         except UnsupportedError as error:
             pytest.skip(str(error))
-        yield
+        try:
+            yield
+        except BaseException as error:
+            if watch.findings:  # They may well be why it failed.
+                error.add_note(_describe(watch.findings))
+            raise
     if watch.findings:
-        pytest.fail(to_text(finding_blocks(watch.findings)).strip(), pytrace=False)
+        pytest.fail(_describe(watch.findings), pytrace=False)
+    _warn_of_gaps(marker, (note for note in watch.notes if note != BLIND_SPOTS))
+
+
+def _describe(findings: Sequence[Finding]) -> str:
+    return to_text(finding_blocks(findings)).strip()
+
+
+def _warn_of_gaps(marker: pytest.Mark, notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(f"{marker.name} may have missed memory: {note}", stacklevel=1)

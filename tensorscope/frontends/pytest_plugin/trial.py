@@ -8,15 +8,18 @@ since those may be what leaks, and the test may have to run again.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
 import pytest
 from _pytest.runner import runtestprotocol
 
+from tensorscope.adapters.stored import type_name
 from tensorscope.api.releasing import check_repeat
+from tensorscope.api.tracking import track
 from tensorscope.errors import Error, UsageError
 from tensorscope.frontends.pytest_plugin.leftovers import Expectation, LeakWatch, describe_survivors
+from tensorscope.sanitize.shared import is_shared
 
 _DEFAULT_REPEAT = 3
 
@@ -32,6 +35,7 @@ class Trial:
         self._expectations: list[Expectation] = []
         self._is_repeat = False
         self._passed = False  # in this run
+        self._mishap = ""  # why not
         self._is_decided = False
         self._complaint: str | None = None  # from before the first run
         self._failure: pytest.TestReport | None = None
@@ -39,16 +43,21 @@ class Trial:
     def run(self) -> None:
         item, hook = self._item, self._item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        try:
-            if self._no_leaks:
-                self._leak_watch = LeakWatch(_repeat_of(self._no_leaks))
-        except Error as error:
-            self._complaint = f"tensorscope_no_leaks: {error}"
+        with ExitStack() as stack:
+            try:
+                if self._no_leaks:
+                    self._leak_watch = LeakWatch(_repeat_of(self._no_leaks))
+                    stack.enter_context(track())  # for buffers that only native code refers to
+            except Error as error:
+                self._complaint = f"tensorscope_no_leaks: {error}"
 
-        *reports, teardown = self._run_once()
-        self._is_repeat = True
-        while not self._is_decided:
-            teardown = self._run_once()[-1]
+            sections, properties = len(item._report_sections), len(item.user_properties)
+            *reports, teardown = self._run_once()
+            self._is_repeat = True
+            while not self._is_decided:
+                # Or the report would have the output of every run.
+                del item._report_sections[sections:], item.user_properties[properties:]
+                teardown = self._run_once()[-1]
         if self._failure:
             self._failure.duration = reports[-1].duration
             reports[-1] = self._failure
@@ -63,11 +72,19 @@ class Trial:
         return runtestprotocol(self._item, log=False, nextitem=cast(Any, self._item.parent))
 
     def expect_freed(self, target: object) -> None:
+        if is_shared(target):
+            pytest.fail(
+                f"expect_freed: this {type_name(type(target))} is shared by all code, "
+                "and is never freed.",
+                pytrace=False,
+            )
         self._expectations.append(Expectation(target))
 
     def note_phase(self, call: pytest.CallInfo[None]) -> None:
         if call.when == "call":
             self._passed = call.excinfo is None
+        if call.excinfo:
+            self._mishap = call.excinfo.exconly().partition("\n")[0]
 
     @contextmanager
     def tearing_down(self) -> Iterator[None]:
@@ -85,7 +102,7 @@ class Trial:
         """Returns why the test fails, if it does. It may also ask for another run."""
         watch = self._leak_watch
         if not self._passed:
-            return watch.describe_unconfirmed() if watch and self._is_repeat else None
+            return watch.describe_unconfirmed(self._mishap) if watch and self._is_repeat else None
         if self._complaint:
             return self._complaint
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -37,19 +38,25 @@ def _methods_named(text: object) -> list[CleanupMethod]:
     if len(parts) < 2 or not all(part.isidentifier() for part in parts[-2:]):
         raise UsageError(f'A cleanup method is named like "Loader.close", not {text!r}.')
     class_name, name = parts[-2:]
-    classes = [cls for cls in _all_classes() if type_name(cls) == class_name]
+    classes = [cls for cls in _family_of(object) if type_name(cls) == class_name]
     if not classes:
         raise UsageError(f"There is no class named {class_name!r}.")
     if not (classes := [cls for cls in classes if hasattr(_stored(cls, name), "__get__")]):
         raise UsageError(f"{class_name} has no method named {name!r}.")
+    if not (classes := [cls for cls in classes if _takes_an_instance(_stored(cls, name))]):
+        raise UsageError(f"Cleanup is counted for each instance, and {text} is no instance method.")
     if not (classes := [cls for cls in classes if not cls.__flags__ & _IMMUTABLE_TYPE]):
         raise UsageError(f"Calls of {text} cannot be counted, for its class is a native one.")
     return [CleanupMethod(cls, name) for cls in classes]
 
 
-def _all_classes() -> Iterable[type]:
+def _takes_an_instance(method: object) -> bool:
+    return not (isinstance(method, staticmethod | classmethod) or inspect.isdatadescriptor(method))
+
+
+def _family_of(ancestor: type) -> Iterable[type]:
     found: dict[int, type] = {}
-    waiting: list[type] = [object]
+    waiting = [ancestor]
     while waiting:
         if id(cls := waiting.pop()) not in found:
             found[id(cls)] = cls
@@ -64,6 +71,7 @@ def _stored(cls: type, name: str) -> Any:
 @dataclass(slots=True)
 class _Life:
     is_built: bool = False  # during this call, and to the end of `__init__`
+    is_building: bool = False
     cleanups: int = 0
 
 
@@ -75,21 +83,36 @@ class CleanupCounter:
         self._lives: list[_Life] = []
         self._by_id: dict[int, _Life] = {}
         cls, name = method
-        clean, build = _stored(cls, name), _stored(cls, "__init__")
+        clean = _stored(cls, name)
+        # An `__init__` need not call that of its base.
+        for heir in _family_of(cls):
+            is_own = "__init__" in vars(heir) and not heir.__flags__ & _IMMUTABLE_TYPE
+            if heir is cls or (is_own and _stored(heir, name) is clean):
+                self._watch_building(heir)
 
         @functools.wraps(clean)
         def counting_cleanup(instance: object, /, *args: Any, **kwargs: Any) -> Any:
             (self._by_id.get(id(instance)) or self._begin(instance)).cleanups += 1
             return clean.__get__(instance, type(instance))(*args, **kwargs)
 
+        type.__setattr__(cls, name, counting_cleanup)
+
+    def _watch_building(self, cls: type) -> None:
+        build = _stored(cls, "__init__")
+
         @functools.wraps(build)
         def counting_init(instance: object, /, *args: Any, **kwargs: Any) -> None:
-            life = self._begin(instance)
-            if build is not object.__init__:
-                build(instance, *args, **kwargs)
+            life = self._by_id.get(id(instance))
+            if not (life and life.is_building):
+                life = self._begin(instance)
+            was_building, life.is_building = life.is_building, True
+            try:
+                if build is not object.__init__:
+                    build(instance, *args, **kwargs)
+            finally:
+                life.is_building = was_building
             life.is_built = True
 
-        type.__setattr__(cls, name, counting_cleanup)
         type.__setattr__(cls, "__init__", counting_init)
 
     def reset(self) -> None:

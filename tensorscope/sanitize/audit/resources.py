@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import GeneratorType
 from typing import Any
 
@@ -24,6 +25,7 @@ SHARED_MEMORY = "shared memory segment"
 GENERATOR = "paused generator"
 HANDLES = frozenset({FILE, SHARED_MEMORY})
 TRANSIENT = frozenset({THREAD, PROCESS})  # these may yet end by themselves
+_OVERTIME_SECONDS = 1.0  # well short of what the parent takes for a hang
 
 # The names of some resources, by their type.
 Leftovers = dict[str, list[str]]
@@ -47,14 +49,23 @@ class Census:
         """
         deadline = time.monotonic() + seconds
         while True:
+            # On a busy machine, a straggler's time may pass before its turn comes.
+            overtime = time.monotonic() - deadline
+            is_late = overtime >= 0 and not (
+                seconds and overtime < _OVERTIME_SECONDS and self._is_any_runnable()
+            )
             excess = {
                 resource: sorted(names)
                 for resource, names in self._new(idle_generators).items()
                 if len(names) > self._allowed.get(resource, 0)
             }
-            if TRANSIENT.isdisjoint(excess) or time.monotonic() >= deadline:
+            if TRANSIENT.isdisjoint(excess) or is_late:
                 return excess
             time.sleep(0.005)
+
+    def _is_any_runnable(self) -> bool:
+        processes = {process.pid for process in descendants(os.getpid())} - self._processes
+        return any(map(_is_runnable, (*(_threads() - self._threads), *map(str, processes))))
 
     def _new(self, idle_generators: bool) -> Leftovers:
         names = {str(thread.native_id): thread.name for thread in threading.enumerate()}
@@ -95,6 +106,14 @@ def symptom(resource: str, names: list[str], is_pinned: bool) -> Symptom:
 
 def _threads() -> set[str]:
     return set(os.listdir("/proc/self/task"))
+
+
+def _is_runnable(task: str) -> bool:
+    """Whether a thread or process has a processor, or is waiting only for one."""
+    try:
+        return b"\nState:\tR" in Path(f"/proc/{task}/status").read_bytes()
+    except OSError:
+        return False
 
 
 def _files() -> set[tuple[str, str]]:

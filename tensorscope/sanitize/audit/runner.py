@@ -18,7 +18,8 @@ from tensorscope.sanitize.audit.findings import finding_of, symptom_of
 from tensorscope.sanitize.audit.paths import ELSEWHERE, Fault, Started, Survey, Symptom, Tried
 from tensorscope.sanitize.audit.plan import plan_faults
 from tensorscope.sanitize.audit.progress import Progress
-from tensorscope.sanitize.audit.subject import Subject, is_auditable
+from tensorscope.sanitize.audit.subject import Subject
+from tensorscope.sanitize.shared import is_shared
 from tensorscope.sanitize.verdicts import AuditVerdict
 
 _EFFECTS = (
@@ -156,6 +157,6 @@ class _Audit:
         if self._unreached:
             yield f"{plural(self._unreached, 'fault')} could not fire, since calls differ."
         arguments = zip(self._subject.labels, self._subject.arguments, strict=True)
-        if labels := [f"`{label}`" for label, value in arguments if not is_auditable(value)]:
+        if labels := [f"`{label}`" for label, value in arguments if is_shared(value)]:
             yield f"Immortal or shared by all code, so not auditable: {', '.join(labels)}."
         yield _EFFECTS

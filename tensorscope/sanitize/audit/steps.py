@@ -12,13 +12,14 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tensorscope._native.linux.guard import faults
+from tensorscope.capture.tracking.sites import is_users
 from tensorscope.errors import UnsupportedError
 from tensorscope.sanitize.audit import cleanup_code
 from tensorscope.sanitize.audit.paths import Step, StepFault
 from tensorscope.sanitize.audit.subject import Subject, replay
-from tensorscope.sanitize.sites import is_users
 
 MOST_STEPS = 20_000
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 class InjectedError(RuntimeError):
@@ -86,7 +87,7 @@ class Stepper:
             return False
         if code in subject.given_callbacks:
             return True
-        if code in subject.callbacks and caller.f_code not in subject.own_code:
+        if code in subject.callbacks and _statement_of(caller) not in subject.own_code:
             return True
         # The interpreter too calls special methods natively.
         is_special = code.co_name.startswith("__") and code not in subject.callbacks
@@ -121,6 +122,13 @@ class Stepper:
             if is_users(file := caller.f_code.co_filename):
                 return Step(name, _is_iteration(code), file, caller.f_lineno, caller.f_code.co_name)
         return Step(name, _is_iteration(code), "", 0, "")
+
+
+def _statement_of(frame: FrameType) -> CodeType:
+    """The code whose statement is running. A comprehension may have a frame of its own."""
+    while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code
 
 
 def _is_iteration(code: CodeType) -> bool:

@@ -17,15 +17,15 @@ from typing import Any
 
 from tensorscope._native.linux.guard import faults
 from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes
+from tensorscope.capture.tracking.sites import is_users
 from tensorscope.sanitize.audit.cleanup_methods import CleanupMethod
 from tensorscope.sanitize.libraries import AddressBook
-from tensorscope.sanitize.sites import is_users
+from tensorscope.sanitize.shared import is_shared
 
 PADDING = 2**20  # more references than any audit can take away
 
 _MOST_ITEMS = 32  # to watch in each container
-_IMMORTAL = 2**29  # CPython starts the count of such an object above this
-_SHARED = (None, True, False, ..., NotImplemented)  # immortal from Python 3.12 on
+_MOST_FUNCTIONS = 32  # whose variables are watched
 _DRIVEN_METHODS = ("__call__", "__iter__", "__next__", "__getitem__", "__len__", "__array__")
 
 
@@ -48,14 +48,16 @@ class Subject:
         # What the caller handed over, by label; and with it what the user's function mentions.
         self.given = [*zip(self.labels, self.arguments, strict=True), *_bound_values(function)]
         named = named_values(target) if _is_users_function(target) else []
-        self.watched = _watchable(_with_parts([*self.given, *named]))
+        near = _with_parts([*self.given, *named])
+        further = list(_named_by_helpers(target))
+        self.watched = _watchable([*near, *further])
 
         self.own_code = _code_of([target], ["__call__"])
         self.given_callbacks = _code_of(dict(_with_parts(self.given)).values(), _DRIVEN_METHODS)
-        self.callbacks = _code_of(self.watched.values(), _DRIVEN_METHODS)
+        self.callbacks = _code_of((value for _, value in near), _DRIVEN_METHODS)
 
         self._home = _home_of(target)
-        self._extensions = _users_extensions([*sys.modules.values(), *dict(named).values()])
+        self._extensions = _users_extensions([*sys.modules.values(), *dict(further).values()])
 
     def owns_source(self, file: str) -> bool:
         return is_users(file) or self._is_at_home(file)
@@ -75,7 +77,7 @@ class Replays:
         self._recordings = {
             id(value): itertools.tee(value, 1)[0]
             for value in subject.arguments
-            if is_one_shot(value)
+            if _is_one_shot(value)
         }
         # All that were ever handed out, by label, so that their references can be counted.
         self.issued: dict[str, list[object]] = {}
@@ -101,13 +103,8 @@ def replay(items: Iterator[object], label: str) -> Iterator[object]:
         yield item
 
 
-def is_one_shot(value: object) -> bool:
+def _is_one_shot(value: object) -> bool:
     return type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
-
-
-def is_auditable(value: object) -> bool:
-    is_shared = any(value is singleton for singleton in _SHARED)
-    return not is_shared and sys.getrefcount(value) < _IMMORTAL
 
 
 def named_values(function: object) -> list[tuple[str, object]]:
@@ -115,11 +112,33 @@ def named_values(function: object) -> list[tuple[str, object]]:
     if not isinstance(function, FunctionType):
         return []
     code, names = function.__code__, function.__globals__
-    found = [(name, names[name]) for name in code.co_names if name in names]
+    found = [(name, names[name]) for name in _names_in(code) if name in names]
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             found.append((name, cell.cell_contents))
     return found
+
+
+def _names_in(code: CodeType) -> dict[str, None]:
+    """Lambdas and comprehensions have code of their own."""
+    names = dict.fromkeys(code.co_names)
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            names |= _names_in(constant)
+    return names
+
+
+def _named_by_helpers(function: object) -> Iterator[tuple[str, object]]:
+    """What the user's functions mention, from this one on to those that it names or decorates."""
+    queue, seen = [function], {id(function)}
+    for each in itertools.islice(queue, _MOST_FUNCTIONS):
+        named = named_values(each) if _is_users_function(each) else []
+        yield from named
+        for value in (stored_attributes(each).get("__wrapped__"), *dict(named).values()):
+            is_decorated = "__wrapped__" in stored_attributes(value)
+            if (is_decorated or _is_users_function(value)) and id(value) not in seen:
+                seen.add(id(value))
+                queue.append(value)
 
 
 def _is_users_function(value: object) -> bool:
@@ -180,7 +199,7 @@ def _watchable(values: Iterable[tuple[str, object]]) -> dict[str, object]:
     watched: dict[str, object] = {}
     seen = set()
     for label, value in values:
-        if is_auditable(value) and not is_instance(value, ModuleType) and id(value) not in seen:
+        if not (is_shared(value) or is_instance(value, ModuleType) or id(value) in seen):
             seen.add(id(value))
             watched[f"{label} #{len(seen)}" if label in watched else label] = value
     return watched

@@ -32,7 +32,7 @@ from tensorscope.sanitize.audit.steps import MOST_STEPS, Stepper
 from tensorscope.sanitize.audit.subject import Replays, Subject
 from tensorscope.sanitize.libraries import AddressBook, imports_of, loaded_ranges
 
-# How long a thread or process that was told to stop, but not waited for, may take.
+# How long a thread or process that was told to stop, but not waited for, may sleep on.
 GRACE_SECONDS = 1.0
 
 _Invoke = Callable[[Callable[..., object], tuple[Any, ...], dict[str, Any]], object]

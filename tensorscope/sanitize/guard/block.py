@@ -10,19 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tensorscope._native.linux.guard import watch
+from tensorscope.capture.tracking.sites import library_markers
 from tensorscope.errors import OutOfMemoryError
 from tensorscope.model.findings import Site
 from tensorscope.model.units import plural
 from tensorscope.sanitize.guard.findings import findings_of
 from tensorscope.sanitize.guard.hooks import Hooks
 from tensorscope.sanitize.guard.incidents import Access, Release, with_known_owners
-from tensorscope.sanitize.sites import library_markers, site_at
-from tensorscope.sanitize.verdicts import GuardVerdict
+from tensorscope.sanitize.sites import site_at
+from tensorscope.sanitize.verdicts import BLIND_SPOTS, GuardVerdict
 
-_BLIND_SPOTS = (
-    "Not seen: buffers older than the block or from other allocators, an overrun that stays inside"
-    " a view's base, and a reference dropped without the GIL unless it is the last."
-)
 _SHORTFALLS = {
     "near_mapping_limit": "Guarding stopped near the limit on memory mappings (vm.max_map_count),"
     " so {buffers} went unguarded. Guard less at a time.",
@@ -62,7 +59,7 @@ class Block:
             return GuardVerdict(
                 findings=findings_of(self.accesses, self.releases, _WATCH.sites),
                 guarded_buffers=self.counts["guarded"],
-                notes=(*_WATCH.hooks.failures, *shortfalls, _BLIND_SPOTS),
+                notes=(*_WATCH.hooks.failures, *shortfalls, BLIND_SPOTS),
             )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _imp
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import ModuleType
 
@@ -12,6 +12,7 @@ from tensorscope._native.linux.guard import watch
 from tensorscope._native.track.slots import Hook, Slot
 from tensorscope.adapters import allocators
 from tensorscope.adapters.allocators.protocol import HookedAllocator
+from tensorscope.capture.tracking.hooks import pair_up, reason_of
 from tensorscope.capture.tracking.imports import ImportWatcher, is_being_imported
 from tensorscope.errors import UnsupportedError
 from tensorscope.sanitize.libraries import imports_of, is_interpreter
@@ -96,20 +97,19 @@ class Hooks:
             try:
                 self._replace(allocator)
             except Exception as error:
-                reason = str(error).partition("\n")[0] or type(error).__name__
-                self.failures.append(f"{library} buffers are not guarded: {reason}.")
+                self.failures.append(f"{library} buffers are not guarded: {reason_of(error)}.")
             if allocator is allocators.numpy:
                 self._watch_layouts()
 
     def _replace(self, allocator: HookedAllocator) -> None:
         slots = allocator.slots()
         # First, since the library would crash if it were left to free a guarded buffer itself.
-        for slot, hook in _pairs(slots, watch.FREEING_HOOKS[allocator.LIBRARY]):
+        for slot, hook in pair_up(slots, watch.FREEING_HOOKS[allocator.LIBRARY]):
             if slot not in _freeing:
                 slot.insert(hook)
                 _freeing.add(slot)
                 _undo_freeing.callback(slot.remove, hook)
-        for slot, hook in _pairs(slots, watch.ALLOCATING_HOOKS[allocator.LIBRARY]):
+        for slot, hook in pair_up(slots, watch.ALLOCATING_HOOKS[allocator.LIBRARY]):
             self._insert(slot, hook)
         if not self._probe(lambda: allocator.allocate(1)):
             raise UnsupportedError("it uses an allocator other than its default one")
@@ -119,12 +119,3 @@ class Hooks:
             ndarray = allocators.numpy.array_type()
             self._undo.callback(watch.unwatch_layouts, ndarray)
             watch.watch_layouts(ndarray)
-
-
-def _pairs(
-    slots: Mapping[str, Sequence[Slot]], hooks: Mapping[str, Hook]
-) -> list[tuple[Slot, Hook]]:
-    for operation in hooks:
-        if not slots[operation]:
-            raise UnsupportedError(f"this build has no slot for its `{operation}`")
-    return [(slot, hook) for operation, hook in hooks.items() for slot in slots[operation]]
