@@ -13,6 +13,7 @@ from tensorscope.errors import Error, UsageError
 from tensorscope.model.findings import Holder
 
 DISTRIBUTED = Holder("module", "distributed")
+TASK_DEFINITION_STEP = ".run_spec"
 
 
 class DaskAdapter(Adapter):
@@ -30,6 +31,10 @@ class DaskAdapter(Adapter):
         for expression, owned in {**stores, "get_worker()": node}.items():
             heap.anchor(owned, holder)
             heap.link(holder, owned, expression)
+        # The latest task is also in a message, to which all that knows the event loop leads.
+        for task in _tasks_of(worker):
+            if (definition := getattr(task, "run_spec", None)) is not None:
+                heap.anchor(heap.node(definition), heap.node(task))
 
 
 class StoredValue(NamedTuple):
@@ -56,6 +61,10 @@ def _stores_of(worker: object) -> dict[str, dict[Any, Any]]:
         data = stored_attributes(fast).get("d")
     found = {"get_worker().data": data, "get_worker().state.actors": getattr(state, "actors", None)}
     return {name: store for name, store in found.items() if isinstance(store, dict)}
+
+
+def _tasks_of(worker: object) -> list[object]:
+    return list(getattr(stored_attributes(worker).get("state"), "tasks", {}).values())
 
 
 def data_of(worker: Any) -> WorkerData:

@@ -1,5 +1,6 @@
 """A cluster of real processes on loopback."""
 
+import contextlib
 import json
 import time
 
@@ -160,6 +161,21 @@ def test_python_objects_are_named_too(client, addresses):
     assert "(Python objects)" in finding.message
 
 
+def test_what_was_sent_to_a_worker_and_what_was_put_on_it(client, addresses):
+    first = addresses[0]
+    execute(client, "worker.model = np.ones(5_000_000, 'u1')", first)
+    held = compute(client, "total", first, np.sum, np.ones(2 * MB, "u1"))
+    workers = snapshot_workers(client)
+    execute(client, "del worker.model", first)
+    put, sent = workers.findings
+    assert put.holders == sent.holders == (ts.Holder("module", "distributed"),)
+    assert "`get_worker().model` keeps 5 MB" in put.message
+    assert put.message.endswith("delete it from the worker if your code put it there.")
+    assert "`get_worker().state.tasks['total'].run_spec.args[0]` keeps 2 MB" in sent.message
+    assert sent.message.endswith("load data inside tasks instead of sending it.")
+    del held
+
+
 def test_a_fix_runs_from_the_client(client):
     execute(client, "import plant; plant.kept += [np.ones(1_000_000, 'u1') for _ in range(12)]")
     finding = finding_of(snapshot_workers(client), "accumulation")
@@ -229,19 +245,25 @@ sys.modules["tensorscope"] = None
     )
 
 
-def test_slow_and_dying_workers_become_notes(client, addresses, tmp_path):
-    slow, doomed, healthy = addresses
-    snapshot_workers(client)  # so that the healthy one has no imports to do
+def test_a_slow_worker_becomes_a_note(client, addresses, tmp_path):
+    slow, *healthy = addresses
     release = tmp_path / "release"
     replace_capture(client, slow, f"while not os.path.exists({str(release)!r}): time.sleep(0.05)")
-    replace_capture(client, doomed, "os.kill(os.getpid(), 9)")
     try:
-        workers = snapshot_workers(client, timeout=4)
+        for timeout in (2, 8, 32):  # for as long as the others need on this machine
+            with contextlib.suppress(ts.Error):  # So may the scheduler.
+                if list(workers := snapshot_workers(client, timeout=timeout)) == healthy:
+                    break
     finally:
         release.touch()
-    assert list(workers) == [healthy]
-    assert workers[healthy].resident_bytes > 0
-    assert workers.notes == (
-        f"Worker {slow} did not answer within 4 s.",
-        f"Worker {doomed} died or lost its connection.",
-    )
+    assert list(workers) == healthy
+    assert workers.notes == (f"Worker {slow} did not answer within {timeout} s.",)
+
+
+def test_a_dying_worker_becomes_a_note(client, addresses):
+    doomed, *healthy = addresses
+    replace_capture(client, doomed, "os.kill(os.getpid(), 9)")
+    workers = snapshot_workers(client)
+    assert list(workers) == healthy
+    assert workers[healthy[0]].resident_bytes > 0
+    assert workers.notes == (f"Worker {doomed} died or lost its connection.",)

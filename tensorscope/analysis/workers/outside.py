@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tensorscope._native.graph.numbers import Numbers
-from tensorscope.adapters.dask import DISTRIBUTED
+from tensorscope.adapters.dask import DISTRIBUTED, TASK_DEFINITION_STEP
 from tensorscope.analysis.findings import Suspect, find_suspects
 from tensorscope.analysis.findings.inquiry import SMALLEST
 from tensorscope.analysis.ledger import numbers
@@ -53,9 +53,8 @@ def object_piles(trails: Trails) -> Iterator[Cause]:
         nbytes = row.held - ledger.held[node]
         if nbytes >= SMALLEST and row.holder not in (DISTRIBUTED, CYCLE):
             place, _ = heaviest_place(ledger, node)
-            yield _outside_cause(
-                "dask-unmanaged", row.holder, None, place, nbytes, "Python objects"
-            )
+            what, advice = "Python objects", _advice(row.holder)
+            yield _outside_cause("dask-unmanaged", row.holder, None, place, nbytes, what, advice)
 
 
 def _known_cause(trails: Trails, suspect: Suspect) -> Cause:
@@ -71,21 +70,23 @@ def _path_cause(trail: Trail, is_stored: bool) -> Cause:
         kind, what = "dask-also-held", "Dask's data, which spilling cannot free"
     else:
         kind, what = "dask-unmanaged", trail.description
-    return _outside_cause(kind, trail.named_holder, trail.shape, _place(trail), trail.nbytes, what)
+    holder = trail.named_holder
+    was_sent = any(hop.text == TASK_DEFINITION_STEP for hop in trail.hops)
+    advice = "load data inside tasks instead of sending it" if was_sent else _advice(holder)
+    return _outside_cause(kind, holder, trail.shape, _place(trail), trail.nbytes, what, advice)
 
 
 def _outside_cause(
-    kind: str, holder: Holder, shape: int | None, place: str, nbytes: int, what: str
+    kind: str, holder: Holder, shape: int | None, place: str, nbytes: int, what: str, advice: str
 ) -> Cause:
-    advice = _advice(holder)
     message = f"`{place}` keeps {format_bytes(nbytes)} outside Dask's control ({what}); {advice}."
     finding = Finding(kind, message, nbytes, (holder,))
     return Cause(finding, _likeness(kind, holder, shape), place, what, advice)
 
 
 def _advice(holder: Holder) -> str:
-    if holder == DISTRIBUTED:  # a task's definition, or a transfer
-        return "load data inside tasks instead of sending it"
+    if holder == DISTRIBUTED:  # It may also be a transfer.
+        return "delete it from the worker if your code put it there"
     return _ADVICE.get(holder.kind, "drop the reference when the task ends")
 
 
