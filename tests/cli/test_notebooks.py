@@ -115,6 +115,12 @@ def test_versions_as_nbformat_writes_them(version, write):
     assert read_code_cells(Path(write("a.ipynb", text))) == [Cell(each, False) for each in sources]
 
 
+def test_an_unknown_type_of_cell_is_not_dropped_silently(write, capsys):
+    text = notebook_of({"cell_type": "sql", "source": "SELECT 1"}, {"cell_type": "raw"}, "x = 1")
+    assert read_code_cells(Path(write("a.ipynb", text))) == [Cell("x = 1", False)]
+    assert capsys.readouterr().err == "Cells of the unknown type 'sql' are left out.\n"
+
+
 def test_version_1(write):
     old = nbformat.v1
     text = old.writes_json(old.new_notebook([old.new_text_cell("Hi"), old.new_code_cell("x = 1")]))

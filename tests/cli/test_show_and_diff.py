@@ -75,6 +75,7 @@ def test_html_is_one_page_in_which_keys_stay_text(snapshots, call, arguments):
         (["show", "after", "--fail-over", "lots"], "'lots' is not a size."),
         (["show", "after", "--top", "0"], "not a positive whole number"),
         (["show", "after", "--html", "no/page.html"], "there is no folder no."),
+        (["show", "after", "--html", "pages/"], "pages/ is a folder's name"),
         (["show", "after", "--html", "./after"], "--html would overwrite"),
     ],
 )
@@ -95,3 +96,12 @@ def test_a_closed_pipe_is_no_error(snapshots):
     with subprocess.Popen(show, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="writes to /dev/full")
+def test_a_full_disk_is_not_mistaken_for_findings(snapshots):
+    show = [sys.executable, "-m", "tensorscope", "show", "after"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(show, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "tensorscope: Cannot write the report: No space left on device.\n"

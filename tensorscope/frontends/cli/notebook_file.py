@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tensorscope.model.archive.files import open_for_reading
 _NEWEST_VERSION = 4
 # A cell's code has the first name in version 4, the second in 2 and 3, and the last in 1.
 _SOURCE_NAMES = ("source", "input", "code")
+_CELL_TYPES = {"code", "markdown", "raw", "heading", "html", "plaintext", "text"}
 
 
 class Cell(NamedTuple):
@@ -32,14 +34,17 @@ def read_code_cells(path: Path) -> list[Cell]:
             f"{path} is in nbformat {version}, and {_NEWEST_VERSION} is the newest known."
         )
     try:
+        found = [cell for sheet in content.get("worksheets", [content]) for cell in sheet["cells"]]
+        unknown = {cell["cell_type"] for cell in found} - _CELL_TYPES
         cells = [
             Cell(_source(cell, version), "raises-exception" in _tags(cell))
-            for sheet in content.get("worksheets", [content])
-            for cell in sheet["cells"]
+            for cell in found
             if cell["cell_type"] == "code" and "skip-execution" not in _tags(cell)
         ]
     except (KeyError, TypeError):
         raise UsageError(f"{path} is not a notebook, as its cells are malformed.") from None
+    for name in sorted(map(ascii, unknown)):  # The format allows new types, which may hold code.
+        print(f"Cells of the unknown type {name} are left out.", file=sys.stderr)
     return [cell for cell in cells if cell.source.strip()]
 
 

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -57,10 +58,7 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         if options.html:
             write_atomically(options.html, page(result).encode(errors="backslashreplace"))
     finally:
-        report = json.dumps(result.to_dict(), indent=2) if options.json else str(result)
-        # A name may be in any alphabet, and the terminal may not be.
-        encoding = output.encoding or "utf-8"
-        print(report.encode(encoding, "backslashreplace").decode(encoding), file=output, flush=True)
+        _print(json.dumps(result.to_dict(), indent=2) if options.json else str(result), output)
 
     limit = options.fail_over
     over = [] if limit is None else [each for each in result.findings if each.nbytes > limit]
@@ -72,3 +70,17 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         file=sys.stderr,
     )
     return FAILED
+
+
+def _print(report: str, output: TextIO) -> None:
+    # A name may be in any alphabet, and the terminal may not be.
+    encoding = output.encoding or "utf-8"
+    try:
+        print(report.encode(encoding, "backslashreplace").decode(encoding), file=output, flush=True)
+    except OSError as error:
+        for stream in (output, sys.__stdout__ or output):  # Python would try again as it exits.
+            with suppress(OSError, ValueError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise UsageError(f"Cannot write the report: {error.strerror}.") from None

@@ -18,6 +18,8 @@ def as_path(path: str | os.PathLike[str]) -> Path:
         raise UsageError(f"A path is a str or a Path, not {type(path).__name__}.")
     if not text or "\0" in text:
         raise UsageError(f"{text!r} is not a file's name.")
+    if text.endswith(("/", os.sep)):  # Path would drop that, and make it a file's name.
+        raise UsageError(f"{text} is a folder's name, not a file's.")
     return Path(os.path.expanduser(text))
 
 
