@@ -15,6 +15,8 @@ PRECEDENCE: tuple[Verdict, ...] = ("forbidden", "copies", "shared", "unknown", "
 
 # In a reason for a copy, this stands for the holders that cause it, until they are known.
 ANOTHER_OBJECT = "another object"
+# This starts the step from an autograd node to a global that its code names.
+GLOBAL_STEP = ".<global "
 
 
 class Reason(NamedTuple):

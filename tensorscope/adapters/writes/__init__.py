@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import imported
 from tensorscope.adapters.writes import (
     buffers,
@@ -66,6 +67,11 @@ def unobserved() -> AbstractContextManager[object]:
 def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
     """The context that `with function():` enters, if all it does is switch autograd."""
     return torch.gradient_mode(function) if imported(_TORCH) else None
+
+
+def backward_callbacks(scene: Scene) -> list[tuple[int, object]]:
+    """What a later backward() may call, each with the node of the graph that holds it."""
+    return torch.callbacks(scene) if imported(_TORCH) else []
 
 
 def member_of(value: Any, key: object, *, is_item: bool) -> Any:

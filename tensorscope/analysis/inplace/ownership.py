@@ -11,7 +11,7 @@ from tensorscope.analysis.expressions import summarise, write
 from tensorscope.analysis.inplace.routes import Routes
 from tensorscope.analysis.ledger import numbers
 from tensorscope.model.findings import NATIVE, Path
-from tensorscope.model.graph import BORROWED, VIEW
+from tensorscope.model.graph import BORROWED, HIDES_ITS_SOURCE, VIEW
 from tensorscope.model.writes import Reason
 
 _MOST_BLOCKERS = 20
@@ -35,7 +35,7 @@ def doubts_about(buffers: Numbers, routes: Routes) -> Iterator[Reason]:
         yield Reason("unknown", "native code also refers to this buffer, and may see the write")
     if not buffers or not ledger.are_exact(buffers):
         yield Reason("unknown", "the memory belongs to native code, whose other users are hidden")
-    if routes.heap.notes:
+    if not all(note.endswith(HIDES_ITS_SOURCE) for note in routes.heap.notes):
         yield Reason("unknown", "some objects could not be read, and may share the buffer")
 
 

@@ -11,7 +11,7 @@ from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import Hop, hops_of
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.graph import BORROWED, LEAF_STEP, NO_POSITION, VIEW, Role
-from tensorscope.model.writes import WriteFacts
+from tensorscope.model.writes import GLOBAL_STEP, WriteFacts
 
 
 class Routes:
@@ -38,7 +38,8 @@ class Routes:
     def is_saved(self, edge: int) -> bool:
         """Whether autograd checks the version of what this edge leads to."""
         kind, step = self.heap.kind(self.graph.source(edge)), self.step(edge)
-        return kind.role is Role.AUTOGRAD and "saved" in step and "packed" not in step
+        is_saved = "saved" in step and "packed" not in step and not step.startswith(GLOBAL_STEP)
+        return kind.role is Role.AUTOGRAD and is_saved
 
     def exposures(self, nodes: Iterable[int]) -> dict[int, list[int]]:
         """By source, the edges through which these nodes can be used. A view's base cannot."""

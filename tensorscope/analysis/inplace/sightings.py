@@ -12,7 +12,7 @@ from tensorscope.analysis.inplace.routes import Routes
 from tensorscope.analysis.ledger import numbers
 from tensorscope.model.graph import PACKAGED, Role
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import Affected, Reason
+from tensorscope.model.writes import GLOBAL_STEP, Affected, Reason
 
 _MOST_PER_HOLDER = 50
 _MOST_ALIKE = 3
@@ -123,6 +123,9 @@ class Sightings:
             if alias.same_version and self._routes.is_saved(sighting.edges[-1]):
                 what = "this data" if alias.nbytes else "a tensor with the same version counter"
                 return f"backward() through `{where}` would raise, as {saver} saved {what}"
+            if steps := [hop.text for hop in hops if hop.text.startswith(GLOBAL_STEP)]:
+                code = f"it runs code that names `{steps[-1][len(GLOBAL_STEP) : -1]}`"
+                return f"backward() through `{where}` may be silently wrong, as {code}"
             return f"backward() through `{where}` would be silently wrong, as {saver} saved this"
         if not alias.nbytes:
             if alias.fragile:

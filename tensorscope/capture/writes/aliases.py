@@ -15,6 +15,7 @@ from tensorscope.adapters.scene import Scene
 from tensorscope.capture.heap import capture_with
 from tensorscope.capture.mappings import Mappings
 from tensorscope.capture.scope import Scope
+from tensorscope.capture.writes.deferred import link_globals
 from tensorscope.capture.writes.statement import Statement, understand
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
@@ -64,6 +65,9 @@ class _WriteInquest:
         if plan.changes_object and not regions:
             self._own = {self._named[-1][0]}
             self._aliases = dict.fromkeys(self._own, Alias(0))
+        if self._aliases:
+            with scene.tolerating("torch"):
+                self._reasons += link_globals(scene)
         named = (node for node, _ in self._named)
         for node in {*self._aliases, *self._covers, *self._own, *self._causes, *self._data, *named}:
             heap.keep(node)

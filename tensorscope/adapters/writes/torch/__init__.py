@@ -1,5 +1,6 @@
 """Writes to torch tensors."""
 
+from tensorscope.adapters.writes.torch.callbacks import callbacks
 from tensorscope.adapters.writes.torch.library import (
     defines,
     exclusive,
@@ -12,6 +13,7 @@ from tensorscope.adapters.writes.torch.library import (
 from tensorscope.adapters.writes.torch.target import target_for
 
 __all__ = [
+    "callbacks",
     "defines",
     "exclusive",
     "gradient_mode",
