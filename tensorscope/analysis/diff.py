@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
 from tensorscope._native.graph import weights
-from tensorscope.analysis.expressions import step_shape
+from tensorscope.analysis.expressions import bounded_items, step_shape
 from tensorscope.analysis.overview import heaviest_place
 from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.model.findings import Finding, Holder
+from tensorscope.model.findings import NATIVE, Finding, Holder
 from tensorscope.model.graph import GRAPH_STEP
 from tensorscope.model.units import format_bytes, plural
 
 # The interpreter's own caches, and a shell's history, come and go by less than this.
 _SMALLEST_OBJECT_GROWTH = 100_000
 _GRAPH_ADVICE = " That is an autograd graph: keep .item() or .detach(), or use torch.no_grad()."
+_NATIVE_ADVICE = " No visible object accounts for that: look at the code that was given it."
 
 # A holder, with a trail's shape, the path to autograd graphs, or None for its Python objects.
 _Place = tuple[Holder, int | str | None]
@@ -32,7 +32,7 @@ class Growth:
     finding: Finding
     where: str
     count: int  # of buffers; 0 for Python objects
-    bounded: bool  # whether it lies in a container that evicts old items
+    bounded: bool  # whether what grew is a container that has a limit
     advice: str = ""
 
 
@@ -53,6 +53,10 @@ def _held(trails: Trails, figures: Sequence[int]) -> dict[Holder, int]:
 
 def _sizes(trail: Trail | None) -> Counter[int]:
     return Counter(weights.gather(trail.ledger.sizes, trail.members) if trail else ())
+
+
+def _fill(trail: Trail | None) -> int:
+    return bounded_items(trail.hops) if trail else 0
 
 
 def live_bytes(trails: Trails) -> int:
@@ -85,17 +89,26 @@ def _buffer_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
     def net(change: Counter[int]) -> int:
         return sum(size * count for size, count in change.items())
 
+    # A buffer that a bounded container shares with another is the other's to answer for.
+    gaining = [place for place in after if net(changes[place]) > 0]
+    filling = {place: _fill(after[place]) > _fill(before.get(place)) for place in gaining}
+    gaining.sort(key=lambda place: (filling[place], -net(changes[place]), after[place].holder))
     growth: dict[_Place, Growth] = {}
-    for place in sorted(after, key=lambda place: (-net(changes[place]), after[place].holder)):
+    for place in gaining:
         gained = +changes[place] & spare
         spare.subtract(gained)
         if (nbytes := net(gained) - net(-changes[place])) > 0:
-            _add_growth(growth, place, after[place], nbytes, gained.total())
+            _add_growth(growth, place, after[place], nbytes, gained.total(), filling[place])
     return growth
 
 
 def _add_growth(
-    growth: dict[_Place, Growth], place: _Place, trail: Trail, nbytes: int, count: int
+    growth: dict[_Place, Growth],
+    place: _Place,
+    trail: Trail,
+    nbytes: int,
+    count: int,
+    bounded: bool,
 ) -> None:
     """The dozens of paths within a tensor's autograd graph are one place, with one remedy."""
     steps = [hop.text for hop in trail.hops]
@@ -105,12 +118,12 @@ def _add_growth(
         place = place[0], step_shape(where.replace("[*]", "[0]"))
     else:
         where = trail.summary_of(trail.outer_view())
+        advice = _NATIVE_ADVICE if trail.named_holder == NATIVE else ""
     if larger := growth.get(place):
         nbytes, count = nbytes + larger.finding.nbytes, count + larger.count
         site = larger.finding.site
     message = f"`{where}` grew by {format_bytes(nbytes)}, in {plural(count, 'buffer')}.{advice}"
     finding = Finding("growth", message, nbytes, (trail.named_holder,), site)
-    bounded = any(hop.source.bounded for hop in trail.hops)
     growth[place] = Growth(finding, where, count, bounded, advice)
 
 
@@ -120,24 +133,10 @@ def _object_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
     for node, holder in enumerate(later.ledger.heap.holders[:-1]):
         nbytes = later.ledger.heap.node_object_bytes[node] - before.get(holder, 0)
         if nbytes >= _SMALLEST_OBJECT_GROWTH:
-            where, bounded = heaviest_place(later.ledger, node)
+            where, fill = heaviest_place(later.ledger, node)
+            fills = (heaviest_place(earlier.ledger, n)[1] for n in earlier.ledger.nodes_of(holder))
+            bounded = fill > max(fills, default=0)
             message = f"`{where}` grew by {format_bytes(nbytes)} of Python objects."
             finding = Finding("object-growth", message, nbytes, (holder,))
             growth[holder, None] = Growth(finding, where, 0, bounded)
     return growth
-
-
-def steady_growth(series: Sequence[Trails]) -> list[Growth]:
-    """What grew between every snapshot and the next, with its median growth."""
-    steps = [growth_between(*pair) for pair in pairwise(series)]
-    steady = []
-    for place, last in steps[-1].items():
-        if all(place in step for step in steps):
-            nbytes = sorted(step[place].finding.nbytes for step in steps)[(len(steps) - 1) // 2]
-            what = "" if last.count else " of Python objects"
-            message = (
-                f"`{last.where}` grows by {format_bytes(nbytes)}{what} on every run.{last.advice}"
-            )
-            finding = replace(last.finding, kind="leak", message=message, nbytes=nbytes)
-            steady.append(replace(last, finding=finding))
-    return steady

@@ -57,7 +57,8 @@ def _join(heap: HeapGraph, first: Hop, second: Hop) -> str:
     if first.text.endswith(".f_locals") and second.text.startswith("["):
         return first.text + second.text
     key = _NAME_KEY.fullmatch(second.text)
-    if key is None:
+    # Through its class, one of these gives the function that it wraps.
+    if key is None or second.target.type in ("staticmethod", "classmethod"):
         return ""
     is_table = first.text[1:] in heap.attribute_tables.get(first.source.role, ())
     if is_table and first.source.role is Role.LAYER_LIST and key[1].isdigit():
@@ -120,3 +121,8 @@ def _folded(hop: Hop) -> Hop:
 def step_shape(step: str) -> str:
     """What steps have in common if they differ only in an index."""
     return _INDEX.sub("[]", step)
+
+
+def bounded_items(hops: Sequence[Hop]) -> int:
+    """How many items there are in those containers on a path that have a limit."""
+    return sum(hop.target.length for hop in hops if hop.target.bounded)

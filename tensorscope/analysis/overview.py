@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tensorscope.analysis.expressions import hops_of, summarise
+from tensorscope.analysis.expressions import bounded_items, hops_of, summarise
 from tensorscope.analysis.findings import Suspect, fixes
 from tensorscope.analysis.findings.inquiry import SMALLEST
 from tensorscope.analysis.ledger import Ledger
@@ -97,13 +97,13 @@ def _heaviest_path(ledger: Ledger, holder: int) -> list[int]:
     return path
 
 
-def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, bool]:
-    """Where most of a holder's Python objects are, and whether that evicts old items."""
+def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, int]:
+    """Where most of a holder's Python objects are, and the `bounded_items` on the way there."""
     path = _heaviest_path(ledger, holder)
     if not path:
-        return str(ledger.heap.holders[holder]), False
+        return str(ledger.heap.holders[holder]), 0
     hops = hops_of(ledger.heap, path)
-    return summarise(hops), any(hop.target.bounded for hop in hops)
+    return summarise(hops), bounded_items(hops)
 
 
 def _explain(trails: Trails, holder: int, held: int) -> str:

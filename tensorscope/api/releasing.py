@@ -9,6 +9,7 @@ from tensorscope.adapters.ipython import default_namespace
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.release import predict
 from tensorscope.analysis.trails import Trails
+from tensorscope.api.tracking import track
 from tensorscope.capture import process
 from tensorscope.capture.heap import capture
 from tensorscope.capture.release import RELEASES, release
@@ -58,11 +59,12 @@ def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:
     check_repeat(repeat)
     namespace = caller_scope(None).namespace
     series = []
-    for run in range(WARM_UP_RUNS + repeat):
-        function()
-        if run >= WARM_UP_RUNS - 1:
-            gc.collect()
-            series.append(Trails(Ledger(capture(namespace))))
+    with track():  # or a buffer that only native code keeps would go unseen
+        for run in range(WARM_UP_RUNS + repeat):
+            function()
+            if run >= WARM_UP_RUNS - 1:
+                gc.collect()
+                series.append(Trails(Ledger(capture(namespace))))
     return leaks_in(series, series[-1].ledger.heap.notes)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorscope.analysis.diff import growth_between, live_bytes, steady_growth
+from tensorscope.analysis.diff import growth_between, live_bytes
+from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.trails import Trails
 from tensorscope.model.findings import Finding
 from tensorscope.model.units import format_bytes, plural
@@ -28,7 +29,8 @@ class Diff(Result):
     def _report(self) -> list[Block]:
         verb = "shrank" if self.grown_bytes < 0 else "grew"
         size = strong(format_bytes(abs(self.grown_bytes)))
-        blocks: list[Block] = [paragraph(f"Buffers {verb} by ", size, ".")]
+        change = (f"Buffers {verb} by ", size) if self.grown_bytes else ("Buffers did not grow",)
+        blocks: list[Block] = [paragraph(*change, ".")]
         if self._rows:
             columns = [
                 Column("grew", numeric=True),
@@ -78,15 +80,12 @@ class Leaks(Result):
 
 
 def leaks_in(series: Sequence[Trails], notes: Sequence[str]) -> Leaks:
-    growth = steady_growth(series)
-    findings = tuple(each.finding for each in growth if not each.bounded)
-    bounded = [
-        f"`{each.where}` is still filling, but has a limit." for each in growth if each.bounded
-    ]
+    trend = Trend(series)
+    findings = tuple(growth.finding for growth in trend.leaks())
     return Leaks(
         bytes_per_call=sum(finding.nbytes for finding in findings),
         findings=findings,
-        notes=(*bounded, *notes),
+        notes=(*trend.notes(), *notes),
         _runs=len(series) - 1,
     )
 

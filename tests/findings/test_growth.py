@@ -1,5 +1,8 @@
 """diff and leaks."""
 
+import ctypes
+
+import numpy as np
 import pytest
 
 import tensorscope as ts
@@ -42,6 +45,13 @@ def test_diff(run, change, grown, places):
     [
         ("history.append(types.SimpleNamespace(loss=new()))", 8000, "history[*].loss"),
         ("table[len(table)] = new()[:1]", 8000, "table[*]"),
+        ("history.append(new()); recent.append(history[-1])", 8000, "history[*]"),
+        ("singleton().append(new())", 8000, "singleton.<field>[*]"),
+        ("table['head'] = (new(), table.get('head'))", 8000, "table['head'][1][1][1][1][0]"),
+        ("history.append(np.ones(1500) if len(history) % 2 else 0)", 8000, "history[*]"),
+        ("history.append(new() if len(history) == 3 else 0)", 0, None),
+        ("table[len(history) % 2] = new(); history.append(0)", 0, None),
+        ("jobs.put(new())", 0, None),
         ("table['last'] = new()", 0, None),
         ("table.setdefault('once', new())", 0, None),
         ("recent.append(new())", 0, None),
@@ -54,12 +64,28 @@ def test_leaks(run, body, nbytes, place):
     run(
         PRELUDE
         + "recent = collections.deque(maxlen=100)\n"
+        + "import queue; jobs = queue.Queue(100); singleton = functools.lru_cache(1)(list)\n"
         + "cached = functools.lru_cache(50)(lambda _: new())"
     )
     result = run(f"def step(): {body}\nresult = ts.leaks(step, repeat=3)")["result"]
     assert result.bytes_per_call == nbytes
     assert [finding.message.split("`")[1] for finding in result.findings] == [place] * bool(place)
     assert ("No leak" in str(result)) == (not place)
+
+
+def test_a_buffer_that_only_native_code_keeps_is_a_leak():
+    addresses = []
+
+    def step():
+        array = np.ones(10**5)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(array))
+        addresses.append(id(array))
+
+    (finding,) = ts.leaks(step, repeat=2).findings
+    for address in addresses:
+        ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(address))
+    assert (finding.nbytes, finding.holders[0].kind) == (800_000, "native")
+    assert finding.site.line == step.__code__.co_firstlineno + 1
 
 
 def test_leaked_python_objects_count(run):

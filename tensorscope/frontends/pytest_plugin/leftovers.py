@@ -17,7 +17,8 @@ from typing import Any
 
 from tensorscope._native.graph.index import Graph
 from tensorscope._native.graph.numbers import Numbers
-from tensorscope.analysis.diff import Growth, steady_growth
+from tensorscope.analysis.diff import Growth
+from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trail, Trails
 from tensorscope.analysis.why import subject_of
@@ -98,7 +99,7 @@ class LeakWatch:
     def has_grown(self, variables: dict[str, Any]) -> bool:
         """Call after each run. Returns whether something has grown on every one."""
         self._series.append(_look(variables))
-        self._growth = [growth for growth in steady_growth(self._series) if not growth.bounded]
+        self._growth = Trend(self._series).leaks()
         return bool(self._growth)
 
     @property
