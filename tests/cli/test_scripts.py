@@ -115,3 +115,15 @@ def test_a_mistake_is_caught_before_anything_runs(call, write, arguments, cause)
     assert (status, stdout, stderr.count("\n")) == (2, "", 1)
     assert cause in stderr
     assert not Path("ran").exists()
+
+
+def test_a_peak_that_is_over_gets_a_note(command, write):
+    source = """
+        import numpy as np
+        def main():
+            return np.empty(10**7).size
+        main()
+    """
+    (note,) = command("run", "--json", write("job.py", source)).data["notes"]
+    place = Path("job.py").absolute()
+    assert note.startswith(f"Earlier, buffers peaked at 80 MB, with 80 MB from {place} line 3")

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -15,7 +16,11 @@ from types import CodeType, ModuleType
 from tensorscope.api.looking import snapshot
 from tensorscope.api.tracking import track
 from tensorscope.errors import UsageError
+from tensorscope.model.units import format_bytes
+from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Snapshot
+
+_SMALLEST_PEAK = 50_000_000
 
 
 def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
@@ -32,11 +37,23 @@ def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
         sys.path[0] = str(path.resolve().parent)
 
     pid = os.getpid()
-    with track():
+    with track() as run:
         status = _execute(code, module)
         if os.getpid() != pid:  # The script has forked, and one report is enough.
             sys.exit(status)
-        return snapshot(vars(module)), status == 0
+        return _with_peak(snapshot(vars(module)), run), status == 0
+
+
+def _with_peak(report: Snapshot, run: Run) -> Snapshot:
+    """A script that works inside main() has freed nearly everything by its end."""
+    if run.peak_bytes < max(2 * report.buffer_bytes, _SMALLEST_PEAK) or not run.peak_lines:
+        return report
+    top = run.peak_lines[0]
+    note = (
+        f"Earlier, buffers peaked at {format_bytes(run.peak_bytes)}, "
+        f"with {format_bytes(top.nbytes)} from {top.site}."
+    )
+    return Snapshot(replace(report._heap, notes=(*report.notes, note)))
 
 
 def _compile(path: Path) -> CodeType:
