@@ -26,6 +26,8 @@ def link_hidden_fields(Walk walk not None):
         words = <void**>heap.objects[extension.node]
         for word in range(2, extension.words):
             target = heap.lookup(words[word])
+            if target == NONE:
+                target = heap.lookup_unpinned(words[word])
             if target == NONE or heap.unexplained[target] <= 0 or heap.traits[target] & CLASS:
                 continue
             if target != extension.node and not reports(heap.references, extension.node, target):

@@ -209,7 +209,6 @@ cdef class Interpreter:
             if Py_REFCNT(pointer) == 2 and (PyTuple_Check(pointer) or PyAnySet_Check(pointer)):
                 heap.descriptions[node] = Py_TYPE(pointer).tp_name.decode()
                 heap.objects[node] = NULL
-                heap.nodes.slot(pointer)[0] = 0
                 Py_DECREF(pointer)
         return 0
 

@@ -34,6 +34,14 @@ cdef extern from "Python.h":
     PyObject* PyDict_GetItem(PyObject* dict, object key)
     int PyUnicode_CompareWithASCIIString(PyObject* text, const char* ascii)
 
+    ctypedef struct PyModuleDef_Base:
+        PyObject* m_copy
+
+    ctypedef struct PyModuleDef:
+        PyModuleDef_Base m_base
+
+    PyModuleDef* PyModule_GetDef(PyObject* module) except? NULL
+
 cdef enum:
     UNKNOWN = 1
     BUILTINS = 2
@@ -80,6 +88,18 @@ cdef class Packages:
             self.module_names.append(name)
             package = self.number(name.partition(".")[0])
             self.pending.push(Scope(globals, globals_node, package, <PyObject*>name))
+        self.claim_saved_globals(node)
+
+    cdef int claim_saved_globals(self, Node module) except -1:
+        """The interpreter keeps a copy of the globals of an extension that it cannot run twice."""
+        cdef PyModuleDef* definition = PyModule_GetDef(self.heap.objects[module])
+        if not definition or not definition.m_base.m_copy:
+            return 0
+        cdef Node saved = self.heap.lookup(definition.m_base.m_copy)
+        if saved != NONE and not self.heap.traits[saved] & ANCHORED:
+            self.heap.set_anchor(saved, module, ANCHORED)
+            self.heap.add_link(module, saved, ".<saved globals>", NONE, 0)
+        return 0
 
     def claim(self):
         """Anchor each definition under its own name, or else where it was imported."""

@@ -65,6 +65,7 @@ cdef class Heap:
 
     cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0
     cdef Node lookup(self, const void* address) noexcept
+    cdef Node lookup_unpinned(self, const void* address) noexcept
     cdef int add_link(
         self, Node source, Node target, str step, uint32_t position, uint8_t flags
     ) except -1

@@ -5,7 +5,7 @@ cimport cython
 from libc.stdint cimport uintptr_t
 
 from tensorscope._native.graph.index cimport NONE, node_count
-from tensorscope._native.heap.cpython cimport Py_DECREF
+from tensorscope._native.heap.cpython cimport Py_DECREF, PyAnySet_Check, PyTuple_Check
 
 IMMORTAL_COUNT = IMMORTAL
 
@@ -70,6 +70,11 @@ cdef class Heap:
         cdef uint32_t found = self.nodes.get(address)
         return found - 1 if found and self.objects[found - 1] == address else NONE
 
+    cdef Node lookup_unpinned(self, const void* address) noexcept:
+        """The node of the tuple or set at this address, if the walk had to let go of it."""
+        cdef uint32_t found = self.nodes.get(address)
+        return found - 1 if found and not self.objects[found - 1] else NONE
+
     cdef int check(self, Py_ssize_t node) except -1:
         if not 0 <= node < <Py_ssize_t>self.objects.size:
             raise IndexError(f"no node {node}")
@@ -83,10 +88,15 @@ cdef class Heap:
     def node(self, target):
         """The node of an object. One that the walk missed has its references taken on trust."""
         cdef Node node = self.lookup(<PyObject*>target)
+        if node != NONE:
+            return node
+        if PyTuple_Check(<PyObject*>target) or PyAnySet_Check(<PyObject*>target):
+            node = self.lookup_unpinned(<PyObject*>target)
         if node == NONE:
             node = self.append(<PyObject*>target, 0)
-            Py_INCREF(<PyObject*>target)
-            self.nodes.slot(<PyObject*>target)[0] = node + 1
+        self.objects[node] = <PyObject*>target
+        Py_INCREF(<PyObject*>target)
+        self.nodes.slot(<PyObject*>target)[0] = node + 1
         return node
 
     def virtual(self, description):

@@ -39,10 +39,10 @@ class IPythonAdapter(Adapter):
 
     def readers(self) -> Mapping[type, Reader]:
         self._cells: dict[str, int] = {}
-        return {
-            sys.modules[self.module].InteractiveShell: self._read_shell,
-            sys.modules["bdb"].Bdb: self._read_debugger,
-        }
+        readers: dict[type, Reader] = {sys.modules[self.module].InteractiveShell: self._read_shell}
+        if bdb := imported("bdb"):
+            readers[bdb.Bdb] = self._read_debugger
+        return readers
 
     def cell_of(self, filename: str) -> int | None:
         return self._cells.get(filename)
@@ -138,9 +138,10 @@ def forget_exceptions() -> None:
         if name in stored_attributes(parent):
             setattr(parent, name, None)
     # A debugger that has been left keeps its last frames, and running frames keep the debugger.
-    if not is_instance(getattr(sys.gettrace(), "__self__", None), sys.modules["bdb"].Bdb):
+    bdb = imported("bdb")
+    if bdb and not is_instance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb):
         for candidate in gc.get_objects():
-            if is_instance(candidate, sys.modules["bdb"].Bdb):
+            if is_instance(candidate, bdb.Bdb):
                 _empty_debugger(vars(candidate))
 
 

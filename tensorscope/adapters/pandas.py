@@ -34,6 +34,8 @@ class PandasAdapter(Adapter):
         return {
             api.DataFrame: functools.partial(_describe, "DataFrame"),
             api.Series: functools.partial(_describe, "Series"),
+            api.Index: _describe_index,
+            sys.modules["pandas._libs.arrays"].NDArrayBacked: _describe_array,
         }
 
     def fields(self) -> Mapping[type, tuple[str, ...]]:
@@ -83,6 +85,16 @@ def _describe(name: str, table: object) -> Kind:
     shape = [len(axis) for axis in manager.axes[::-1]]
     copy = ".copy()" if _copies_deeply(manager) else _TAKE if shape[0] > 1 else ""
     return Kind(type_name(type(table)), Role.TABLE, f"{name}{shape}", copy=copy)
+
+
+def _describe_index(index: object) -> Kind:
+    arrow = sys.modules["pandas"].arrays.ArrowExtensionArray
+    has_arrow = is_instance(stored_attributes(index).get("_data"), arrow)
+    return Kind(type_name(type(index)), copy="" if has_arrow else ".copy(deep=True)")
+
+
+def _describe_array(array: object) -> Kind:
+    return Kind(type_name(type(array)), copy=".copy()")
 
 
 def _copies_deeply(manager: Any) -> bool:

@@ -21,8 +21,10 @@ class PillowAdapter(Adapter):
         return {type(sys.modules[self.module].new("L", (1, 1))): self._read_pixels}
 
     @functools.cached_property
-    def _layout(self) -> tuple[Route, Route, int]:
-        return _probe(sys.modules[self.module], self.scene.memory)
+    def _layouts(self) -> dict[bool, tuple[Route, Route, int]]:
+        """By whether pixels have four bytes, as the lines of those have a table of their own."""
+        core, memory = sys.modules[self.module], self.scene.memory
+        return {False: _probe(core, memory, "L"), True: _probe(core, memory, "RGBA")}
 
     def _read_pixels(self, node: int, pixels: Any) -> None:
         scene, (width, height) = self.scene, pixels.size
@@ -31,7 +33,7 @@ class PillowAdapter(Adapter):
         scene.heap.describe(node, Kind("image", Role.ARRAY, detail, max(nbytes, 1)), True)
         if not nbytes:
             return
-        *routes, references = self._layout
+        *routes, references = self._layouts[_pixel_size(pixels.mode) == 4]
         first_line, exporter = (follow(scene.memory, id(pixels), route) for route in routes)
         owner = scene.memory.exporter_at(exporter, first_line)
         if owner is None:
@@ -43,11 +45,11 @@ class PillowAdapter(Adapter):
             scene.claim(node, "cpu", first_line, nbytes, "PIL", exact=False, owner=owner)
 
 
-def _probe(core: Any, memory: Memory) -> tuple[Route, Route, int]:
+def _probe(core: Any, memory: Memory, mode: str) -> tuple[Route, Route, int]:
     """The routes to a mapped image's first line and exporter, and its references to that."""
-    exporter = bytearray(64)
+    exporter = bytearray(256)
     before = sys.getrefcount(exporter)
-    sample = core.map_buffer(exporter, (8, 8), "raw", 0, ("L", 0, 1))
+    sample = core.map_buffer(exporter, (8, 8), "raw", 0, (mode, 0, 1))
     return (
         find_route(memory, id(sample), exported_span(exporter, bytearray)[0], (3, 12, 1)),
         find_route(memory, id(sample), id(exporter), (3, 40)),

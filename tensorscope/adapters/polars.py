@@ -17,7 +17,7 @@ from tensorscope.adapters.numpy import describe_layout
 from tensorscope.adapters.polars_storage import Storage, storages_of
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.stored import stored_attributes
-from tensorscope.model.graph import HIDDEN, SUBJECT, VIEW, Kind, Role
+from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
 # Exporting these converts them.
 _CONVERTED = re.compile(r"\b(cat|enum|object|ext)", re.IGNORECASE)
@@ -35,7 +35,19 @@ class PolarsAdapter(Adapter):
         self._storages: dict[int, int] = {}  # by the address of Rust's struct
         self._frame = sys.modules[self.module].PyDataFrame
         series = sys.modules["polars.series.series"].PySeries
-        return {self._frame: self._read_frame, series: self._read_series}
+        self._has_lazy_frames = False
+        return {
+            self._frame: self._read_frame,
+            series: self._read_series,
+            sys.modules["polars"].LazyFrame: self._read_lazy_frame,
+        }
+
+    def _read_lazy_frame(self, node: int, frame: object) -> None:
+        self._has_lazy_frames = True
+
+    def finish(self) -> None:
+        if self._has_lazy_frames and self._storages:
+            self.scene.note(f"A Polars LazyFrame {HIDES_ITS_SOURCE}")
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         return self._views if device == "cpu" else ()

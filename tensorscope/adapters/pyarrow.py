@@ -14,8 +14,8 @@ from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD, find_route
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import is_instance, type_name
-from tensorscope.model.graph import HIDDEN, SUBJECT, VIEW, Kind, Role
+from tensorscope.adapters.stored import imported, is_instance, type_name
+from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
 _BUFFER_WORDS = 16
@@ -46,14 +46,17 @@ class PyarrowAdapter(Adapter):
 
     def readers(self) -> Mapping[type, Reader]:
         lib = self._lib
-        return {
+        readers: dict[type, Reader] = {
             lib.Buffer: self._read_buffer,
             lib.Array: self._read_array,
             lib.ChunkedArray: self._read_columns,
             lib.RecordBatch: self._read_columns,
             lib.Table: self._read_columns,
-            type(datetime.datetime_CAPI): self._read_capsule,
+            lib.RecordBatchReader: self._read_opaque,
         }
+        if datasets := imported("pyarrow._dataset"):
+            readers[datasets.InMemoryDataset] = self._read_opaque
+        return {**readers, type(datetime.datetime_CAPI): self._read_capsule}
 
     @classmethod
     def return_free_memory(cls) -> None:
@@ -80,6 +83,10 @@ class PyarrowAdapter(Adapter):
         self.scene.heap.describe(node, kind, True)
         self._link(node, buffer)
         self._views.append((node, buffer, None))
+
+    def _read_opaque(self, node: int, value: object) -> None:
+        if self._buffers:
+            self.scene.note(f"An Arrow {type_name(type(value))} {HIDES_ITS_SOURCE}")
 
     def _read_capsule(self, node: int, capsule: object) -> None:
         """The base of an array that to_pandas() or to_numpy() has allocated from a pool."""

@@ -17,6 +17,7 @@ from tensorscope.adapters.pyarrow import PyarrowAdapter
 from tensorscope.adapters.sklearn import SklearnAdapter
 from tensorscope.adapters.stdlib import StdlibAdapter
 from tensorscope.adapters.torch import TorchAdapter
+from tensorscope.adapters.xarray import XarrayAdapter
 
 # Readers run in this order, so tensors are known before whatever may point to them.
 ADAPTERS: tuple[type[Adapter], ...] = (
@@ -31,6 +32,7 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     JaxAdapter,
     PillowAdapter,
     SklearnAdapter,
+    XarrayAdapter,
     MatplotlibAdapter,
     DaskAdapter,
     DlpackAdapter,

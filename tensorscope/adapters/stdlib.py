@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import functools
 import gc
 import io
 import sys
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import (
     AsyncGeneratorType,
     BuiltinFunctionType,
@@ -23,10 +24,11 @@ from typing import Any
 
 from tensorscope._native.heap.labels import code_of
 from tensorscope._native.heap.memory import exported_span, trusted_words
+from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
-from tensorscope.adapters.stored import getter, imported, is_instance, type_name
-from tensorscope.model.findings import TRACEBACK
+from tensorscope.adapters.stored import getter, imported, is_instance, stored_attributes, type_name
+from tensorscope.model.findings import TRACEBACK, Holder
 from tensorscope.model.graph import HIDDEN, SUBJECT, Kind, Role
 from tensorscope.model.units import plural
 
@@ -41,6 +43,7 @@ class StdlibAdapter(Adapter):
     module = "sys"
 
     def readers(self) -> Mapping[type, Reader]:
+        self._foreign_arrays: list[tuple[int, Footprint]] = []
         readers: dict[type, Reader] = {
             io.BytesIO: self._read_bytes_io,
             threading.local: self._read_thread_local,
@@ -55,7 +58,7 @@ class StdlibAdapter(Adapter):
         return {BaseException: Role.EXCEPTION, TracebackType: Role.TRACEBACK}
 
     def describers(self) -> Mapping[type, Describer]:
-        return {
+        describers: dict[type, Describer] = {
             list: functools.partial(_describe_container, list, Role.LIST),
             tuple: functools.partial(_describe_container, tuple, Role.TUPLE),
             dict: functools.partial(_describe_container, dict, Role.DICT),
@@ -69,6 +72,10 @@ class StdlibAdapter(Adapter):
             CoroutineType: functools.partial(self._describe_code, Role.OBJECT),
             AsyncGeneratorType: functools.partial(self._describe_code, Role.OBJECT),
         }
+        for module, prefix in (("queue", ""), ("asyncio.queues", "_")):
+            if cls := stored_attributes(imported(module)).get("Queue"):
+                describers[cls] = functools.partial(_describe_queue, prefix)
+        return describers
 
     def fields(self) -> Mapping[type, tuple[str, ...]]:
         return {
@@ -79,13 +86,25 @@ class StdlibAdapter(Adapter):
             BaseException: ("args", "__traceback__", "__context__", "__cause__"),
         }
 
+    def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
+        return self._foreign_arrays if device == "cpu" else ()
+
     def add_roots(self) -> None:
+        self._add_signal_handlers()
         for name in LAST_EXCEPTION:
             self.scene.reassign(vars(sys), name, TRACEBACK, f"sys.{name}")
         error = vars(sys).get("last_value")
         if is_instance(error, BaseException):
             kind = Kind("", Role.HOLDER, self._summarise(error))
             self.scene.heap.describe(self.scene.holder(TRACEBACK), kind)
+
+    def _add_signal_handlers(self) -> None:
+        scene = self.scene
+        for number in range(1, _signal.NSIG):
+            if callable(handler := _signal.getsignal(number)):
+                holder = scene.holder(Holder("module", "signal"))
+                scene.heap.explain(node := scene.heap.node(handler))
+                scene.heap.link(holder, node, f"signal.getsignal({number})")
 
     def _summarise(self, error: Any) -> str:
         """`KeyboardInterrupt in In[7], train()`: the cell, and the user's innermost function."""
@@ -136,8 +155,10 @@ class StdlibAdapter(Adapter):
     def _read_ctypes_array(self, node: int, array: object) -> None:
         base = sys.modules["_ctypes"].Array
         address, nbytes = exported_span(array, base)
+        if not getter(base, "_b_needsfree_")(array):  # as after from_address, which holds nothing
+            self._foreign_arrays.append((node, Footprint(address, (), (), nbytes)))
         # A short array lies inside its object, and the rest is only worth listing if it is large.
-        if getter(base, "_b_needsfree_")(array) and nbytes > 128 * WORD:
+        elif nbytes > 128 * WORD:
             heap = self.scene.heap
             heap.describe(node, Kind(type_name(type(array)), Role.ARRAY), True)
             heap.own(node, heap.origin("cpu", "ctypes"), address, nbytes)
@@ -151,6 +172,12 @@ def _describe_container(base: Any, role: Role, container: object) -> Kind:
 def _describe_deque(queue: deque[Any]) -> Kind:
     bounded = getter(deque, "maxlen")(queue) is not None
     return _describe_container(deque, Role.DEQUE, queue)._replace(bounded=bounded)
+
+
+def _describe_queue(prefix: str, queue: object) -> Kind:
+    items, limit = map(stored_attributes(queue).get, (f"{prefix}queue", f"{prefix}maxsize"))
+    length = len(items) if type(items) is deque or type(items) is list else 0
+    return Kind(type_name(type(queue)), length=length, bounded=type(limit) is int and limit > 0)
 
 
 def _describe_memoryview(view: memoryview) -> Kind:

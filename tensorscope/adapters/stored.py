@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, WrapperDescriptorType
 from typing import Any
 
 from tensorscope._native.heap.labels import instance_attributes
@@ -21,6 +21,12 @@ def stored_attributes(instance: object) -> dict[str, Any]:
 def is_instance(value: object, base: type) -> bool:
     """Unlike `isinstance`, this ignores `__class__` and `__instancecheck__`."""
     return type.__subclasscheck__(base, type(value))
+
+
+def has_own_setattr(cls: type) -> bool:
+    tables = (vars(type)["__dict__"].__get__(base) for base in base_classes(cls))
+    setter = next(table["__setattr__"] for table in tables if "__setattr__" in table)
+    return type(setter) is not WrapperDescriptorType
 
 
 def imported(name: str) -> Any:

@@ -9,7 +9,7 @@ from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.registry import ADAPTERS
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter, imported, is_instance, type_name
+from tensorscope.adapters.stored import getter, has_own_setattr, imported, is_instance, type_name
 from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
@@ -37,7 +37,7 @@ class Libraries:
 
     @property
     def subject_types(self) -> tuple[type, ...]:
-        return tuple(base for _, base, _ in self._readers)
+        return tuple(dict.fromkeys(base for _, base, _ in self._readers))
 
     @property
     def described_types(self) -> tuple[type, ...]:
@@ -68,8 +68,10 @@ class Libraries:
     def read_all(self, walk: Walk) -> None:
         """Alternate between the adapters and the walk, since each finds objects for the other."""
         while any(subjects := walk.take_subjects()):
-            for (adapter, _, read), nodes in zip(self._readers, subjects, strict=True):
-                if nodes:
+            # Several adapters may read one type, as they do capsules.
+            instances = dict(zip(self.subject_types, subjects, strict=True))
+            for adapter, base, read in self._readers:
+                if nodes := instances[base]:
                     with self._scene.tolerating(adapter.library), adapter.reading():
                         self._read(adapter, read, nodes)
             walk.catch_up()
@@ -95,4 +97,5 @@ class Libraries:
                 with self._scene.tolerating(adapter.library):
                     return describe(value)
         roles = (role for base, role in self._roles if is_instance(value, base))
-        return Kind(type_name(type(value)), next(roles, Role.OBJECT))
+        plain = Role.GUARDED if has_own_setattr(type(value)) else Role.OBJECT
+        return Kind(type_name(type(value)), next(roles, plain))

@@ -26,11 +26,15 @@ SUBJECT = labels.SUBJECT
 GRAPH_STEP = ".grad_fn"
 LEAF_STEP = ".variable"
 
+# Ends a note that bears only on what is freed, where any other says that something went unread.
+HIDES_ITS_SOURCE = "hides what it was made from, so deleting that may free less than is stated."
+
 
 class Role(StrEnum):
     """What analysis may assume about a node, whichever library it comes from."""
 
     OBJECT = "object"
+    GUARDED = "guarded"  # an object with a __setattr__ of its own, such as a frozen dataclass
     HOLDER = "holder"
     ARRAY = "array"
     PARAMETER = "parameter"

@@ -50,7 +50,12 @@ CASES = [
         "import polars as pl; x = pl.int_range(250_000, eager=True).to_frame()[:5]",
         None,
     ),
+    ("pinned-base", 2, "import pandas as pd; x = pd.to_datetime(big())[:5]", None),
+    ("pinned-base", 2, "import pandas as pd; x = pd.array(big().view('M8[s]'))[:5]", None),
+    ("pinned-base", 2, "import xarray; x = xarray.DataArray(big())[:5]", "x = x.copy(deep=True)"),
     ("caught-exception", 6, CAUGHT, None),
+    ("caught-exception", 6, CAUGHT.replace("(error)", "(__import__('sys').exc_info())"), None),
+    ("cache", 2, "class x: f = staticmethod(functools.cache(big))\nx.f()", None),
     ("paused-generator", 2, "def f(a): yield\nx = f(big()); next(x)", "x.close()"),
     ("cache", 4, "x = functools.cache(lambda n: big()); x(1); x(2)", "x.cache_clear()"),
     ("default-argument", 2, "def x(seen=[]): seen.append(big())\nx()", "x.__defaults__[0].clear()"),
@@ -101,7 +106,7 @@ CASES = [
 
 
 def build(run, source):
-    for library in ("torch", "pandas", "pyarrow", "polars", "matplotlib", "sklearn"):
+    for library in ("torch", "pandas", "pyarrow", "polars", "matplotlib", "sklearn", "xarray"):
         if f"import {library}" in source:
             pytest.importorskip(library)
     return run(PRELUDE + source)
@@ -145,6 +150,15 @@ def test_the_fix_frees_what_the_finding_says(run, earlier, kind, megabytes, sour
     ("kind", "source", "undo", "advice"),
     [
         ("pinned-base", "x = (big()[:5],)", "", "keep a copy"),
+        (
+            "pinned-base",
+            "import dataclasses; x = dataclasses.make_dataclass('C', 'a', frozen=True)(big()[:5])",
+            "",
+            "keep a copy",
+        ),
+        ("pinned-base", "import pandas; x = pandas.Series([big()[:5]])", "", "keep a copy"),
+        ("pinned-base", TORCH + "model.bias.data = batch()[0]", "", "keep a copy"),
+        ("pinned-base", TORCH + "x = batch()[0].requires_grad_()", "", "keep a copy"),
         ("pinned-base", "x = [big()[:5], big()[:5], None]", "", "keep a copy"),
         ("pinned-base", "x = [[big()[:5], big()[:5]] for _ in 'ab'] + [0, 0]", "", "keep a copy"),
         ("pinned-base", "x = [[big()[:5], big()[:5]], [big()[:5], None]]", "", "keep a copy"),
@@ -190,7 +204,8 @@ def test_a_graph_is_broken_down_by_operation(run, earlier):
     [
         "data = np.ones((1000, 1000)); train, test, row = data[:800], data[800:], data[0]",
         "data = np.ones((1000, 1000)); train, test = data[:800], data[800:]; del data",
-        "columns = {name: big() for name in [*'abcdefghij', 'x1', 'x2']}",
+        "columns = {name: big() for name in 't2m u10 v10 d2m z500 t850 q700 msl sp tp'.split()}",
+        "import xarray; bands = xarray.Dataset({f'B{n}': ('x', big()) for n in range(12)})",
         "import collections; recent = collections.deque((big() for _ in range(20)), maxlen=12)",
         "import pandas as pd; frame = pd.DataFrame({str(i): big() for i in range(20)}, copy=False)",
         "import torch; data = torch.utils.data.Dataset(); data.x = [big() for _ in range(12)]",

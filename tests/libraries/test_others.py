@@ -63,6 +63,7 @@ VIEWS = [
     "x = spatial.KDTree(data.reshape(-1, 2), leafsize=N)",
     "x = neighbors.BallTree(data.reshape(-1, 2), leaf_size=N)",
     "x = Image.fromarray(data.view('u1').reshape(8, -1))",
+    "x = Image.fromarray(data.view('u1').reshape(2, -1, 4))",
 ]
 
 
@@ -71,6 +72,7 @@ VIEWS = [
     [
         *VIEWS,
         "x = torch.from_dlpack(pa.array(data))",
+        "x = data.__dlpack__(); other = pa.nulls(9, 'f8').to_numpy(False)",
         "x = pl.Series(data)",
         "x = pl.DataFrame({'a': data})",
     ],
@@ -227,3 +229,26 @@ def test_naming_columns_runs_none_of_the_users_code(build):
     """)
     assert ts.snapshot(namespace).notes == ()
     assert namespace["calls"] == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = pl.int_range(N, eager=True).to_frame(); y = x.lazy().head()",
+        "x = pa.table({'a': pa.repeat(1.5, N)}); y = x.to_reader()",
+        "import pyarrow.dataset; x = pa.table({'a': pa.repeat(1.5, N)}); y = pa.dataset.dataset(x)",
+    ],
+)
+def test_an_owner_that_cannot_be_read_gets_a_note_and_leaves_writes_provable(build, source):
+    namespace = build(source)
+    (note,) = ts.snapshot(namespace).notes
+    assert "may free less than is stated" in note
+    assert ts.inplace("data += 1", namespace=namespace).verdict == "safe"
+
+
+def test_a_ctypes_array_at_an_arrays_address_sees_a_write(build):
+    namespace = build("import ctypes; x = (ctypes.c_double * 2).from_address(data.ctypes.data)")
+    assert ts.inplace("data[2] = 7", namespace=namespace).verdict == "safe"
+    (affected,) = ts.inplace("data[1] = 7", namespace=namespace).affected
+    namespace["data"][1] = 7
+    assert (affected.expression, namespace["x"][1]) == ("x", 7)

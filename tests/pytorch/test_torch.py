@@ -77,6 +77,7 @@ def test_paths(run, source, expression):
         "with torch.autograd.graph.saved_tensors_hooks(lambda t: [t], lambda p: p[0]):\n"
         "    x = (w * data).sum()",
         "with torch.autograd.graph.saved_tensors_hooks(lambda t, d=data: 0, print):\n    x = w * w",
+        "with torch.autograd.graph.save_on_cpu():\n    x = (w * data).sum()",
         "x = w + 1; x.grad_fn.register_hook(lambda *_, d=data: None); x = x + 1",
         "x = w + 1; x.grad_fn.register_prehook(lambda *_, d=data: None); x = x + 1",
         "x = w + 1; x.register_hook(lambda _, d=data: None)",

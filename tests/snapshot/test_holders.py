@@ -1,11 +1,13 @@
 """The kinds of holder, and where paths stop."""
 
+import asyncio
 import ctypes
 import gc
 import json
 import logging
 import logging.handlers
 import queue
+import signal
 import sys
 import threading
 import types
@@ -98,6 +100,24 @@ def test_other_modules_stop_at_a_packages_own_objects_but_variables_do_not(packa
         assert holders_of({"log": logging.getLogger("client")}, SIZE) == ["log", "logging"]
     finally:
         logging.getLogger("pipeline").handlers.clear()
+
+
+def test_a_signal_handler_belongs_to_signal():
+    before = signal.signal(signal.SIGTERM, allocate().fill)
+    try:
+        assert paths_to({}, SIZE) == [f"signal.getsignal({signal.SIGTERM:d}).__self__"]
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def test_what_a_running_event_loop_holds_is_not_native():
+    async def look():
+        asyncio.get_running_loop().call_later(100, print, allocate())
+        return holders_of({}, SIZE)
+
+    holders = asyncio.run(look())
+    assert "MainThread" in holders
+    assert "native" not in holders
 
 
 def test_the_callers_locals_are_held_by_its_thread():

@@ -46,10 +46,10 @@ class TorchAdapter(Adapter):
         self._is_leaf, self._retains_grad, self._grad, self._grad_fn = (
             getter(base, name) for name in ("is_leaf", "retains_grad", "grad", "grad_fn")
         )
-        self._view_base = getter(base, "_base")
+        self._view_base, self._requires_grad = getter(base, "_base"), getter(base, "requires_grad")
         self._use_count, self._has_storage = base._use_count, self._torch._C._has_storage
         self._is_nested = getter(base, "is_nested")
-        self._kinds: dict[tuple[int, object, object], Kind] = {}
+        self._kinds: dict[tuple[int, object, object, bool], Kind] = {}
         self._has_graph = False
 
     # Both probe torch's structs, which a process without tensors or graphs can do without.
@@ -108,14 +108,15 @@ class TorchAdapter(Adapter):
             has_memory = storages.link_tensor(node, tensor, address, device)
         else:
             has_memory = self._read_parts(node, tensor, device)
-        heap.describe(node, self._describe(tensor, has_memory), True)
+        requires_grad = self._requires_grad(tensor)
+        heap.describe(node, self._describe(tensor, has_memory, requires_grad), True)
 
         base = self._view_base(tensor)
         if base is not None:
             self._hold_tensor(node, base, "._base", HIDDEN | VIEW)
         if base is not None and may_be_stale(tensor, base):
             return  # the base's graph includes the view's old one
-        is_leaf = self._is_leaf(tensor)
+        is_leaf = not requires_grad or self._is_leaf(tensor)
         if is_leaf or self._retains_grad(tensor):
             grad = self._grad(tensor)
             if grad is not None:
@@ -145,11 +146,11 @@ class TorchAdapter(Adapter):
             self.scene.heap.own(node, self.scene.heap.origin(device, "torch", False), 0, nbytes)
         return False
 
-    def _describe(self, tensor: Any, has_memory: bool) -> Kind:
+    def _describe(self, tensor: Any, has_memory: bool, requires_grad: bool = False) -> Kind:
         cls, dtype = type(tensor), self._dtype(tensor)
         # The shape of a tensor without memory may be symbolic, or computed by its subclass.
         plain = has_memory and not self._is_nested(tensor)
-        key = id(cls), dtype, self._shape(tensor) if plain else None
+        key = id(cls), dtype, self._shape(tensor) if plain else None, requires_grad
         kind = self._kinds.get(key)
         if kind is None:
             role = Role.PARAMETER if is_instance(tensor, self._torch.nn.Parameter) else Role.ARRAY
@@ -158,7 +159,9 @@ class TorchAdapter(Adapter):
                 shape = self._shape(tensor)
                 detail = describe_layout(str(dtype).removeprefix("torch."), shape)
                 nbytes = max(shape.numel() * dtype.itemsize, 1)
-                kind = kind._replace(detail=detail, nbytes=nbytes, copy=".clone()")
+                # A clone is no parameter, and its graph keeps the original.
+                copy = "" if requires_grad or role is Role.PARAMETER else ".clone()"
+                kind = kind._replace(detail=detail, nbytes=nbytes, copy=copy)
             self._kinds[key] = kind
         return kind
 
@@ -213,7 +216,7 @@ class TorchAdapter(Adapter):
                     yield node, Footprint(address, (), (), nbytes)
 
     def versioned(self, counter: int) -> Iterable[tuple[int, bool]]:
-        requires_grad = getter(self._base, "requires_grad")
+        requires_grad = self._requires_grad
         with self.reading():
             for address, node in self._storages.tensors.items():
                 if version_counter(address) == counter:

@@ -21,9 +21,10 @@ _MOST_USED = 0.25
 # So many buffers of one size, in one container, look like one for each step of a loop.
 _PILE = 10
 _SMALLEST_PILE = 5 * SMALLEST
-# Up to so many keys that are plain words were chosen by a person, as the names of columns are.
+# Up to so many short keys of no one pattern were chosen by a person, as columns' names are.
 _MOST_NAMED = 64
-_WORD_KEY = re.compile(r"\['\D+'\]")
+_SHORT_KEY = re.compile(r"\['.{1,24}'\]")
+_NUMBER = re.compile(r"\d+")
 _CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
 # These have many like buffers by design.
 _STRUCTURES = (
@@ -71,8 +72,15 @@ def pinned_bases(inquiry: Inquiry) -> Iterator[Suspect]:
 
 def _copyable(trail: Trail) -> int:
     """How many hops lead to what a person would copy: the view, or the table that it is part of."""
-    tables = (index for index, hop in enumerate(trail.hops, 1) if hop.target.role is Role.TABLE)
-    return next(tables, len(trail.hops))
+    hops = trail.hops
+    # A copy of a table shares the objects in its cells.
+    cell = max(
+        (index for index, hop in enumerate(hops) if hop.text.startswith(".flat[")), default=0
+    )
+    for index, hop in enumerate(hops[cell:], cell + 1):
+        if hop.target.role is Role.TABLE or hop.target.copy:
+            return index
+    return len(hops)
 
 
 def default_arguments(inquiry: Inquiry) -> Iterator[Suspect]:
@@ -152,4 +160,5 @@ def _has_named_items(trail: Trail, hop: int) -> bool:
         return False
     heap = trail.ledger.heap
     keys = (heap.steps[heap.edge_steps[edge]] for edge in trail.edges_at(hop))
-    return sum(bool(_WORD_KEY.fullmatch(key)) for key in keys) > len(trail.members) / 2
+    patterns = {_NUMBER.sub("0", key) for key in keys if _SHORT_KEY.fullmatch(key)}
+    return len(patterns) > len(trail.members) / 2

@@ -89,6 +89,14 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         collect=True,
     ),
     Gate(
+        "caught-exception",
+        role=Role.TRACEBACK,
+        cause="The traceback at {where} keeps its frames, and {size} in their locals.",
+        summary="keeps a traceback",
+        advice="keep traceback.format_exc() instead",
+        statement=f"__import__('traceback').clear_frames({SUBJECT})",
+    ),
+    Gate(
         "paused-generator",
         role=Role.GENERATOR,
         cause="The paused generator at {where}, {what}, keeps {size} in its locals.",

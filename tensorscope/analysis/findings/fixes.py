@@ -16,6 +16,7 @@ from tensorscope.model.graph import SUBJECT, HeapGraph, Role
 
 _ATTRIBUTE = re.compile(r"\.\w+")
 _MUTABLE = (Role.LIST, Role.DEQUE, Role.DICT)
+_IMMUTABLE = (Role.TUPLE, Role.GUARDED)
 _LOOP_NAMES = ("items", "item")  # the outermost first
 COLLECT = "import gc; gc.collect();"
 
@@ -92,7 +93,7 @@ def _takes_every_item(trail: Trail, hop: int) -> bool:
 def _is_assignable(hop: Hop) -> bool:
     if hop.text.startswith("["):
         return hop.source.role in _MUTABLE
-    return bool(_ATTRIBUTE.fullmatch(hop.text)) and hop.source.role is not Role.TUPLE
+    return bool(_ATTRIBUTE.fullmatch(hop.text)) and hop.source.role not in _IMMUTABLE
 
 
 def _is_evaluable(hop: Hop) -> bool:
