@@ -1,5 +1,6 @@
 """Each form of write, on each library. Every verdict is also checked by making the write."""
 
+import contextlib
 import functools
 import gc
 import json
@@ -49,6 +50,10 @@ def build(run):
 FRAME = "x = pd.DataFrame({'p': a, 'q': a, 'n': np.arange(12)})"
 CITIES = "x = pd.DataFrame({'c': pd.Categorical(['oslo', 'bern'])})"
 ODD_ROWS = "x = pd.DataFrame({'q': np.ones(50_000)}, np.arange(1, 100_000, 2))"
+DAYS = "x = pd.Series(a, pd.date_range('2020-01-25', periods=12), copy=True); b = x.to_numpy()[7:]"
+GAPS = "x = pd.DataFrame({'p': [1, np.nan], 's': ['u', 'v']}); b = x['p'].to_numpy()"
+ARRAYS = "x = pd.DataFrame({'e': [a, a + 1], 'n': 0}); b = x.copy()"
+WEIGHTS = "x = torch.ones(2, 3); i = torch.arange(2); F = torch.nn.functional"
 LEAF = "x = torch.ones(3, requires_grad=True)"
 NET = "m = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))"
 # Attributes with names that libraries also use, for references that show nothing.
@@ -123,6 +128,9 @@ CASES = [
     ("a = a.reshape(3, 4); b = a[2]", "a.ravel()[8] = 0", "shared", ["b"]),
     ("a = a.reshape(3, 4); b = a[2]", "a.T.ravel()[8] = 0", "copies", []),
     ("", "a.reshape(5, -1)[0] = 0", "forbidden", []),
+    ("x = a + 1", "x += a.clip(1, 2) + np.nan_to_num(a) + np.sort(a) + np.dot(a, a)", "safe", []),
+    ("f = np.frompyfunc(abs, 1, 1)", "f(a, out=a)", "forbidden", []),
+    ("d = {(0, 1): a, 'k': a + 1}", "d['k'] += 1", "safe", []),
     # bytearray and memoryview
     ("x = bytearray(16)", "x[0] = 1", "safe", []),
     ("x = bytearray(16)", "x[0] = 256", "forbidden", []),
@@ -176,7 +184,26 @@ CASES = [
     (LEAF, "x.detach().zero_()", "safe", []),
     (f"{LEAF}; y = x * x", "x.detach().zero_()", "shared", ["y.grad_fn._saved_other"]),
     (f"{LEAF}; y = x * x", "x.detach().numpy()[0] = 5", "shared", ["y.grad_fn._saved_other"]),
+    (WEIGHTS, "x += F.relu(x.sort(0)[0]) + F.embedding(i, x)", "safe", []),
+    ("x = torch.ones(2, 12)", "x[0] = a", "forbidden", []),
+    ("x = torch.ones(12)", "x.add_(a)", "forbidden", []),
+    ("x = torch.ones(12)", "x[0] = a[1]", "safe", []),
+    ("x = torch.ones(12); a = a.astype('f4')", "x[0] = a[1]", "forbidden", []),
+    ("x = torch.ones(2)", "x += [1, 2]", "forbidden", []),
+    ("x = torch.ones(2) + 1j", "x.real += 1", "safe", []),
+    ("x = torch.ones(2) + 1j", "x.real += 1j", "forbidden", []),
+    ("x = torch.ones(2) + 1j; b = x[1:]", "x.imag[0] = 5", "safe", []),
+    ("x = torch.ones(2) + 1j; b = x[1:]", "x.imag = 5", "shared", ["b"]),
     # pandas
+    (DAYS, "x.loc['2020-01-31'] = 0", "safe", []),
+    (DAYS, "x['2020-01'] = 0", "safe", []),
+    (DAYS, "x.loc['2020-02-01 00:00'] = 0", "shared", ["b"]),
+    (DAYS, "x.loc['2020'] = 0", "shared", ["b"]),
+    (GAPS, "x.fillna({'p': 0}, inplace=True)", "shared", ["b"]),
+    (f"{GAPS}; fills = dict(p=0)", "x.fillna(value=fills, inplace=True)", "shared", ["b"]),
+    (ARRAYS, "x.loc[0, 'n'] += 1", "safe", []),
+    ("x = pd.Series(['u'], dtype='string[pyarrow]'); b = x.array", "x[0] = 'v'", "copies", ["b"]),
+    ("x = pd.Series(a, dtype='float64[pyarrow]'); b = x.array", "x[0] = 0", "copies", ["b"]),
     (CITIES, "x.loc[0, 'c'] = 'rome'", "forbidden", []),
     (CITIES, "x.loc[0, 'c'] = 'bern'", "safe", []),
     (CITIES, "x.loc[0, 'c'] = np.nan", "safe", []),
@@ -227,6 +254,7 @@ CASES = [
     ("x = pl.int_range(9, eager=True)", "x += 1", "copies", []),
     ("x = pl.int_range(9, eager=True)", "x[9] = 1", "forbidden", []),
     ("x = jnp.ones(3)", "x[0] = 2", "forbidden", []),
+    ("x = xr.Dataset({'p': ('t', a)}); b = x.copy()", "x += 1", "copies", []),
     ("x = xr.DataArray(a)", "x += 1", "shared", ["a"]),
     ("x = xr.DataArray(np.arange(3))", "x[0] += 0.5", "forbidden", []),
     ("x = xr.DataArray(a, dims='t'); a = a[6:]", "x[{'t': 0}] = 0", "safe", []),
@@ -325,6 +353,22 @@ def test_a_statement_can_spoil_its_own_backward(build, source, statement, verdic
         ("b = a[:2]; x = pd.Series([a, None])", "x[0] += 1"),
         ("b = a[:2]; x = pd.DataFrame({'v': [a, None]})", "x.at[0, 'v'][0] = 9"),
         (f"{FRAME}; b = x['p'].to_numpy()", "x['p'].array[0] = 9"),
+        (ARRAYS, "x['e'][0] += 1"),
+        (ARRAYS, "x['e'].iloc[0] += 1"),
+        (ARRAYS, "x.values[0, 0] += 1"),
+        (f"{ARRAYS}; c = x.copy(deep=False)", "x.at[0, 'e'] += 1"),
+        ("b = a + 1", "a[:] = np.clip(b, 1, 2, b)"),
+        ("b = a + 1", "a[:] = b.clip(1, 2, b)"),
+        ("b = a + 1", "a[:] = np.add.accumulate(a, 0, None, b)"),
+        ("b = a + 1; options = {'out': b}", "a += np.add(b, 1, **options)"),
+        ("b = a + 1", "a += b.__iadd__(1)"),
+        ("b = a + 1; from operator import iadd", "a += iadd(b, 1)"),
+        ("b = a * np.nan", "a += np.nan_to_num(b, False)"),
+        (f"{WEIGHTS}; b = -x", "x += F.relu(b, True)"),
+        (f"{WEIGHTS}; b = x * 9", "x += F.embedding(i, b, max_norm=1.0)"),
+        (f"{WEIGHTS}; b = torch.zeros(3)", "x += F.batch_norm(x, b, b + 1, training=True)"),
+        (f"{WEIGHTS}; b = torch.nn.Embedding(2, 3, max_norm=0.01)", "x += b(i)"),
+        (f"{WEIGHTS}; b = torch.nn.Sequential(torch.nn.BatchNorm1d(3)); y = -x", "x += b(y)"),
     ],
 )
 def test_a_write_that_reaches_past_its_target_is_unknown(build, source, statement):
@@ -385,6 +429,13 @@ def test_a_mapping_is_unknown_where_the_system_does_not_tell(build, tmp_path, mo
             "a -= 1",
             "with torch.no_grad():\n    a -= 1",
         ),
+        ("b = a; a = torch.ones(3)", "a[1:] += a[:-1]", "a[1:] += a[:-1].clone()"),
+        ("b = a; a = torch.ones(2, 2)", "a.copy_(a.T)", "a.copy_(a.T.clone())"),
+        (
+            "b = torch.arange(3); a = b[:]",
+            "a[1:] = a[:-1]",
+            "a = a.clone()\na[1:] = a[:-1].clone()",
+        ),
         ("b = a; a = jnp.ones(3)", "a[1:] += 2", "a = a.at[1:].add(2)"),
     ],
 )
@@ -400,6 +451,8 @@ def test_the_fix_runs_and_spares_the_others(build, source, statement, fix):
     ("source", "statement", "attempt"),
     [
         ("b = a[:3]; x = np.zeros(3)", "x += a", "x = x + a"),
+        ("", "a += [1, 2]", "a = a + [1, 2]"),
+        ("x = torch.ones(2)", "x += [1, 2]", "x = x + [1, 2]"),
         (FROZEN, "d.a[0] = 0", "d.a = d.a.copy()"),
     ],
 )
@@ -556,6 +609,45 @@ def test_unknown_says_why(build, source, statement, reason):
 )
 def test_no_note_where_the_right_hand_side_is_checked_or_irrelevant(build, source, statement):
     assert ts.inplace(statement, namespace=build(source)).notes == ()
+
+
+SPY = """
+calls = []
+def spy(base, name):
+    method = lambda *given: calls.append(name) or getattr(base, name)(*given)
+    return type("Spy", (base,), {name: method, "__hash__": base.__hash__, "__slots__": ()})
+"""
+MODE = """
+class Mode(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        calls.append(function)
+        return function(*args, **kwargs or {})
+x, context = torch.ones(3), Mode()
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "statement"),
+    [
+        ("f = np.frompyfunc(lambda v: calls.append(v) or 1, 1, 1)", "f(a, a, casting='unsafe')"),
+        ("d = {spy(str, '__eq__')('k'): a}", "d['k'] += 1"),
+        ("d = {(spy(int, '__eq__')(0), 1): a}", "d[0, 1] += 1"),
+        ("x = spy(pl.DataFrame, '__getattribute__')({'p': a})", "x[0, 'p'] = 1"),
+        ("x = spy(pl.Series, '__getattribute__')(a)", "x[0] = 1"),
+        ("x = spy(xr.DataArray, '__getattribute__')(a)", "x += 1"),
+        (MODE, "x += 1"),
+        (MODE, "with torch.no_grad(): x -= x.mean()"),
+    ],
+    ids=lambda value: value.strip()[:30],
+)
+def test_asking_runs_none_of_the_code_that_writing_does(build, source, statement):
+    namespace = build(SPY + source)
+    with namespace.get("context", contextlib.nullcontext()):
+        namespace["calls"].clear()
+        ts.inplace(statement, namespace=namespace)
+        assert namespace["calls"] == []
+        exec(statement, namespace)
+    assert namespace["calls"]
 
 
 def test_a_right_hand_side_is_never_run(build):

@@ -54,6 +54,11 @@ def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
     return any(library.writes_first_argument(function, keywords) for library in _array_libraries())
 
 
+def updates_state(function: Any, arguments: dict[str, object]) -> bool:
+    """Whether a call may change weights or statistics, though it only seems to read them."""
+    return imported(_TORCH) is not None and torch.updates_state(function, arguments)
+
+
 def exclusive(value: Any) -> Exclusive | None:
     """A proof by counts alone that nothing but this object can see its memory."""
     return next(filter(None, (library.exclusive(value) for library in _array_libraries())), None)

@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from tensorscope.adapters.writes.numpy import is_ufunc
+from tensorscope.adapters.writes.numpy import is_library_ufunc
 from tensorscope.adapters.writes.protocol import Operand
 
 SMALLEST = 256 * 1024
@@ -21,7 +21,7 @@ def is_array(operand: Operand) -> bool:
 
 
 def is_elementwise(function: Any) -> bool:
-    return is_ufunc(function) and not function.signature
+    return is_library_ufunc(function) and not function.signature
 
 
 def size_of(array: Operand) -> int:

@@ -27,7 +27,7 @@ from tensorscope.adapters.writes.protocol import (
     require_inherited,
 )
 from tensorscope.adapters.writes.samples import check_shape, is_scalar, rehearsal
-from tensorscope.model.writes import NO_INDEX, Undecided
+from tensorscope.model.writes import DATA, NO_INDEX, Undecided
 
 _METHODS = frozenset(("fill", "sort", "partition", "put", "resize", "setfield", "byteswap"))
 _FUNCTIONS = ("copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
@@ -48,6 +48,12 @@ def is_ufunc(function: object) -> bool:
     return numpy is not None and type(function) is numpy.ufunc
 
 
+def is_library_ufunc(function: Any) -> bool:
+    """Any other, such as one from `frompyfunc` or Numba, may call the user's code."""
+    modules = filter(None, map(imported, ("numpy", "scipy.special")))
+    return is_ufunc(function) and any(vars(m).get(function.__name__) is function for m in modules)
+
+
 def defines(function: Any) -> bool:
     numpy = sys.modules["numpy"]
     return (
@@ -62,7 +68,7 @@ def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
     return (
         _method_of(function, numpy.ufunc) == "at"
         or _method_of(function, *_generators()) == "shuffle"
-        or (function is numpy.nan_to_num and keywords.get("copy") is False)
+        or (function is numpy.nan_to_num and keywords.get("copy", True) is not True)
         or any(function is getattr(numpy, name) for name in _FUNCTIONS)
     )
 
@@ -267,6 +273,12 @@ class ArrayTarget(Target):
             or (is_ufunc(function) and (function.signature or function.nout > 1))
         ):
             plan.checked = False
+            return
+        if is_ufunc(function) and not is_library_ufunc(function):
+            plan.checked = False
+            gives_objects = all(loop.endswith("O") for loop in function.types)
+            if gives_objects and write.keywords.get("casting") not in ("unsafe", DATA):
+                plan.refuse_operand(f"the function gives objects, and the array is {self.dtype}")
             return
         plan.checked = len(operands) == len(write.operands) > 0
         if not plan.checked and write.name != "truediv":

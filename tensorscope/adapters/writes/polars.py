@@ -7,17 +7,30 @@ from typing import Any
 
 from tensorscope.adapters.polars_storage import has_sole_storage
 from tensorscope.adapters.stored import is_instance
-from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write
+from tensorscope.adapters.writes.protocol import (
+    OBJECT_ELEMENTS,
+    NotAWrite,
+    Plan,
+    Target,
+    Write,
+    require_inherited,
+    require_plain_attributes,
+)
 from tensorscope.adapters.writes.samples import rehearsal
 from tensorscope.model.units import format_bytes
+from tensorscope.model.writes import Undecided
 
 _MUTATORS = ("scatter", "extend", "append", "insert_column", "replace_column", "drop_in_place")
 
 
 def target_for(value: Any) -> Target | None:
     polars = sys.modules["polars"]
-    is_polars = is_instance(value, polars.Series) or is_instance(value, polars.DataFrame)
-    return _PolarsTarget(value) if is_polars else None
+    for base in (polars.Series, polars.DataFrame):
+        if is_instance(value, base):
+            require_plain_attributes(value)
+            require_inherited(value, base, "_s", "_df", "dtype", "__getitem__", "__setitem__")
+            return _PolarsTarget(value)
+    return None
 
 
 class _PolarsTarget(Target):
@@ -25,13 +38,21 @@ class _PolarsTarget(Target):
         mutates = write.name in _MUTATORS or write.keywords.get("in_place") is True
         if write.how == "method" and not mutates:
             raise NotAWrite
-        is_series = is_instance(self.value, sys.modules["polars"].Series)
+        polars = sys.modules["polars"]
+        is_series = is_instance(self.value, polars.Series)
+        require_inherited(
+            self.value, polars.Series if is_series else polars.DataFrame, write.method
+        )
         size = format_bytes((self.value._s if is_series else self.value._df).estimated_size())
         if write.is_whole_operator:
             text = f"Polars has no in-place operators: the name gets a new one ({size})"
             return Plan().add("copies", text)
         if not is_series and type(write.index) is str:
             return Plan().add("forbidden", "Polars assigns no columns by index: use with_columns")
+        if write.how == "operator":
+            dtypes = [self.value._s.dtype()] if is_series else self.value._df.dtypes()
+            if any(dtype == polars.Object for dtype in dtypes):
+                raise Undecided(OBJECT_ELEMENTS)
         is_flat = is_series and self.value._s.n_chunks() == 1 and self.value.dtype.is_numeric()
         if is_flat and (write.how != "method" or write.name == "scatter"):
             return self._plan_scatter(write, size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -54,6 +55,7 @@ class Write:
     name: str = ""  # an operator's name in the operator module, or a method's or function's
     index: object = NO_INDEX
     operands: Sequence[Operand | None] = ()  # None stands for one that could not be checked
+    operand_nodes: Sequence[object] = ()  # where each of them is in the statement
     value_extent: Extent | None = None  # of what is assigned, or of an operator's right side
     index_extents: Mapping[int, Extent] = field(default_factory=dict)  # by position in the index
     inputs: Sequence[Input] = ()
@@ -121,8 +123,11 @@ class Plan:
     refuses_operand: bool = False
     spoils_own_graph: bool = False
     copy: str = ""  # the step that copies the target
+    overlapping: list[object] = field(default_factory=list)  # nodes of operands to clone first
     version_counter: int | None = None  # the identity of the one that it raises
     changes_object: bool = False  # whoever holds the target sees it, even if it is copied
+    # Objects within the target that get new memory. Whoever holds one of them sees that.
+    refilled: list[object] = field(default_factory=list)
     causes: list[object] = field(default_factory=list)  # objects that make the library copy
     # If it has no regions: the arrays that the write is about, where the target has others too.
     data: Sequence[object] = ()
@@ -160,6 +165,7 @@ class Plan:
         self.regions += [region for region in part.regions if not self._covers(region)]
         self.reasons += part.reasons
         self.notes += part.notes
+        self.overlapping += part.overlapping
         self.checked &= part.checked
         self.copy = part.copy and self.copy
         self.refuses_operand |= part.refuses_operand
@@ -247,6 +253,14 @@ def picked_by_data(array: Target, index: object) -> Target:
     if not any(part is MASK or type(part) is list for part in parts):
         raise Undecided("indexing with data gives a copy or a view, and only running shows which")
     return Copy(array, "a mask or list as index gives a copy, so the write is lost: index once")
+
+
+def require_plain_attributes(value: object) -> None:
+    """Any of its classes, even a mixin that comes last, may intercept every attribute."""
+    for cls in base_classes(type(value)):
+        get = type.__dict__["__dict__"].__get__(cls).get("__getattribute__")
+        if get is not None and type(get) is not types.WrapperDescriptorType:
+            raise Undecided(f"{type_name(cls)} has its own `__getattribute__`, which would run")
 
 
 def require_inherited(value: object, base: type, *names: str) -> None:

@@ -9,7 +9,14 @@ from typing import Any
 
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.numpy import ArrayTarget, is_ndarray
-from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target, Write, require_inherited
+from tensorscope.adapters.writes.protocol import (
+    NotAWrite,
+    Plan,
+    Target,
+    Write,
+    require_inherited,
+    require_plain_attributes,
+)
 from tensorscope.model.writes import DATA, NO_INDEX, Undecided
 
 _COPY = ".copy(deep=True)"
@@ -19,6 +26,7 @@ def target_for(value: Any) -> Target | None:
     xarray = sys.modules["xarray"]
     for base in (xarray.DataArray, xarray.Dataset, xarray.IndexVariable, xarray.Variable):
         if is_instance(value, base):
+            require_plain_attributes(value)
             require_inherited(value, base, "__getitem__", "__setitem__", "_inplace_binary_op")
             if base is xarray.Dataset:
                 return _DatasetTarget(value)
@@ -114,6 +122,9 @@ class _DatasetTarget(Target):
     def plan(self, write: Write) -> Plan:
         if write.how == "method":
             raise NotAWrite
+        if write.is_whole_operator:
+            text = "xarray computes a dataset's result in new arrays and swaps them in"
+            return Plan(changes_object=True).add("copies", text)
         variables = self.value._variables
         if type(write.index) is not str:
             names = [name for name in variables if name not in self.value._coord_names]

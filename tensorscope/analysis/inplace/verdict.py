@@ -64,6 +64,8 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
         fix = _letting_go(ledger, causes, ledger.total(buffers))
     elif verdict == "shared" and sightings.shares_container:
         fix = None  # whoever shares the container would see a copy that is stored there too
+    elif verdict == "forbidden" and any(reason.verdict == "shared" for reason in reasons):
+        fix = facts.fixes.get("shared", fix)  # merely making it run would not spare the others
     is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
     return Answer(
         verdict=verdict,

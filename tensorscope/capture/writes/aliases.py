@@ -65,6 +65,9 @@ class _WriteInquest:
         if plan.changes_object and not regions:
             self._own = {self._named[-1][0]}
             self._aliases = dict.fromkeys(self._own, Alias(0))
+        for node in map(heap.node, plan.refilled):
+            self._own.add(node)
+            self._aliases.setdefault(node, Alias(0))
         if self._aliases:
             with scene.tolerating("torch"):
                 self._reasons += link_globals(scene)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ast
+import copy
 import sys
 from functools import partial
+from typing import Any
 
 from tensorscope.adapters.writes.protocol import Operand, Plan, Source
+from tensorscope.adapters.writes.samples import broadcast_shape
+from tensorscope.capture.writes.extents import extent_of
 from tensorscope.capture.writes.resolve import Place, Resolver
 from tensorscope.model.writes import Verdict
 
@@ -14,16 +18,35 @@ from tensorscope.model.writes import Verdict
 def fixes_for(
     statement: ast.stmt, place: Place, plan: Plan, resolver: Resolver
 ) -> dict[Verdict, str]:
+    source = _source(statement, place, resolver)
+    if plan.overlapping:
+        source = source._replace(statement=ast.unparse(_with_clones(statement, plan.overlapping)))
     if plan.fix is not None:
-        fix = None if plan.refuses_operand else plan.fix(_source(statement, place, resolver))
+        fix = None if plan.refuses_operand else plan.fix(source)
         return {} if fix is None else {"forbidden": fix}
+    fixes = _copying(statement, source.statement, place, plan, resolver)
+    # No copy of the target is needed if the overlap is all that stands in the way.
+    others = [each for each in plan.reasons if each.verdict != "unknown"]
+    if plan.overlapping and len(others) == len(plan.overlapping):
+        fixes["forbidden"] = source.statement
+    return fixes
+
+
+def _with_clones(statement: ast.stmt, operands: list[Any]) -> ast.stmt:
+    clones = {id(each): ast.Call(ast.Attribute(each, "clone"), [], []) for each in operands}
+    return copy.deepcopy(statement, clones)
+
+
+def _copying(
+    statement: ast.stmt, text: str, place: Place, plan: Plan, resolver: Resolver
+) -> dict[Verdict, str]:
     if not plan.copy or place.stored_obstacle:
         return {}
     name = ast.unparse(place.stored)
     fix = None
     if not (plan.refuses_operand or plan.spoils_own_graph):
         is_bare = isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call)
-        fix = f"{name} = {name}{plan.copy}" + ("" if is_bare else f"\n{ast.unparse(statement)}")
+        fix = f"{name} = {name}{plan.copy}" + ("" if is_bare else f"\n{text}")
     if isinstance(statement, ast.AugAssign) and statement.target is place.stored:
         result = ast.BinOp(statement.target, statement.op, statement.value)
         if _suits(result, plan, resolver) or (fix is None and not plan.refuses_operand):
@@ -34,8 +57,15 @@ def fixes_for(
 def _suits(result: ast.BinOp, plan: Plan, resolver: Resolver) -> bool:
     """Whether `x = x + y` works, and keeps the dtype unless that is why `x += y` fails."""
     before, after = resolver.operand(result.left), resolver.operand(result)
-    if before is None or resolver.operand(result.right) is None:
-        return True
+    if before is None:
+        return not plan.refuses_operand
+    if resolver.operand(result.right) is None:
+        extent = extent_of(result.right, resolver)
+        if extent is None:
+            return True
+        takes_lists = not (before.target and before.target.outranks_numpy)
+        fits = broadcast_shape(before.shape, extent.shape) is not None
+        return fits and (takes_lists or not extent.is_list)
     return after is not None and (plan.refuses_operand or _dtype(after) == _dtype(before))
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorscope.adapters import writes
 from tensorscope.adapters.writes.numpy import is_ufunc
 from tensorscope.adapters.writes.protocol import NotAWrite, Write
 from tensorscope.capture.writes.arithmetic import OPERATORS
+from tensorscope.capture.writes.calls import is_free_function, keywords_of, may_write, parameters_of
 from tensorscope.capture.writes.extents import extent_of, index_extents
 from tensorscope.capture.writes.inputs import calls_in, calls_user_code, inputs_of, name_of
 from tensorscope.capture.writes.resolve import Place, Resolver, needs_running
@@ -88,6 +88,7 @@ class FormReader:
             write,
             value_extent=extent_of(operands[0], resolver) if has_value else None,
             operands=[resolver.operand(node) for node in operands],
+            operand_nodes=operands,
             inputs=[each for node in read for each in inputs_of(node, resolver)],
             calls_user_code=calls_user_code(read, resolver),
         )
@@ -97,39 +98,21 @@ class FormReader:
         return [
             Reason("unknown", f"`{ast.unparse(call)}` may write too: ask about that by itself")
             for call in calls_in(nodes)
-            if self._may_write(call)
+            if may_write(call, self._resolver)
         ]
-
-    def _may_write(self, call: ast.Call) -> bool:
-        name = name_of(call.func)
-        if name.endswith("_") and not name.endswith("__") and not self._is_free_function(call.func):
-            return True
-        keywords = self._literals(_keywords(call))
-        if keywords.get("out") is not None or keywords.get("inplace") is True:
-            return True
-        function = self._resolver.value(call.func)
-        has_output = is_ufunc(function) and len(call.args) > function.nin
-        return has_output or writes.writes_first_argument(function, keywords)
-
-    def _is_free_function(self, function: ast.expr) -> bool:
-        """Whether it is a function by name or in a module, and not a method of some array."""
-        if not isinstance(function, ast.Attribute):
-            return True
-        owner = self._resolver.find(function.value)
-        return owner is not None and owner.target is None
 
     def _literals(self, nodes: dict[str, ast.expr]) -> dict[str, object]:
         return {name: self._resolver.literal(node) for name, node in nodes.items()}
 
     def _call(self, call: ast.Call) -> Form:
-        resolver, callee, keywords = self._resolver, call.func, _keywords(call)
+        resolver, callee, keywords = self._resolver, call.func, keywords_of(call)
         write = Write(
             "method",
             name_of(callee),
             arguments=tuple(map(resolver.literal, call.args)),
             keywords=self._literals(keywords),
         )
-        if not isinstance(callee, ast.Attribute) or self._is_free_function(callee):
+        if not isinstance(callee, ast.Attribute) or is_free_function(callee, resolver):
             return self._function(call, replace(write, how="function"))
         if write.keywords.get("out") is not None:
             if resolver.operand(callee.value) is None:
@@ -161,17 +144,19 @@ class FormReader:
     def _function(self, call: ast.Call, write: Write) -> Form:
         function = self._resolver.place(call.func).value
         if not writes.is_library_function(function):
-            takes_array = any(map(self._resolver.target, [*call.args, *_keywords(call).values()]))
-            if self._may_write(call) or (takes_array and calls_user_code([call], self._resolver)):
+            takes_array = any(map(self._resolver.target, [*call.args, *keywords_of(call).values()]))
+            if may_write(call, self._resolver) or (
+                takes_array and calls_user_code([call], self._resolver)
+            ):
                 raise _opaque(call.func)
             raise NotAWrite
         write = replace(write, function=function)
-        positional, keywords = list(call.args), _keywords(call)
+        positional, keywords = list(call.args), keywords_of(call)
         if is_ufunc(function) and len(positional) > function.nin:
             positional, outputs = positional[: function.nin], positional[function.nin :]
             keywords["out"] = ast.Tuple(outputs)
         # `out` and `inplace` may be given by position, and the first argument by name.
-        names = _parameters(function)
+        names = parameters_of(function)
         keywords |= {
             n: a for n, a in zip(names, positional, strict=False) if n in ("out", "inplace")
         }
@@ -201,20 +186,7 @@ def _opaque(function: ast.expr) -> Undecided:
     return Undecided(f"only running `{ast.unparse(function)}` shows what it writes to")
 
 
-def _keywords(call: ast.Call) -> dict[str, ast.expr]:
-    return {each.arg or "": each.value for each in call.keywords}
-
-
 def _has_subscript(target: ast.expr) -> bool:
     if isinstance(target, ast.Tuple | ast.List):
         return any(map(_has_subscript, target.elts))
     return isinstance(target, ast.Subscript)
-
-
-def _parameters(function: Any) -> list[str]:
-    """The names of a library function's positional parameters, where it tells them."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

@@ -17,7 +17,7 @@ _CONTAINERS: tuple[Any, ...] = (list, tuple, collections.deque, dict)
 _TUPLE_FIELD = type(vars(Reason)["text"])
 _NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MISSING = object()
-_LONGEST_LITERAL = 1000
+LONGEST_LITERAL = 1000
 
 
 def needs_code(expression: str) -> Undecided:
@@ -79,8 +79,7 @@ def stored_item(owner: Any, key: object, expression: str) -> object:
             raise needs_code(expression)
         return found[0]
     if base is dict:
-        with contextlib.suppress(TypeError):  # the key is not hashable
-            value = dict.get(owner, key, _MISSING)  # this calls no subclass's __missing__
+        value = _entry(owner, key, expression)
     elif type(key) is not int and type(key) is not str:
         raise needs_code(expression)
     elif base is None:
@@ -95,12 +94,36 @@ def stored_item(owner: Any, key: object, expression: str) -> object:
     return value
 
 
+def _entry(table: dict[Any, object], key: object, expression: str) -> object:
+    """A look-up compares the key with stored ones, whose `__eq__` may be the user's."""
+    classes = list(map(type, dict.keys(table)))
+    distinct = dict(zip(map(id, classes), classes, strict=True)).values()
+    is_plain = all(map(_compares_natively, distinct))
+    if not is_plain:
+        table = {
+            each: item
+            for each, item in dict.items(table)
+            if is_literal(each) and type(each) is not slice
+        }
+    value = _MISSING
+    with contextlib.suppress(TypeError):  # the key is not hashable
+        value = dict.get(table, key, _MISSING)  # this calls no subclass's __missing__
+    if value is _MISSING and not is_plain:
+        raise needs_code(expression)
+    return value
+
+
+def _compares_natively(cls: type) -> bool:
+    compare = class_attribute(cls, "__eq__")
+    return any(compare is vars(base)["__eq__"] for base in (str, int, float, bytes, object))
+
+
 def is_literal(value: Any, depth: int = 2) -> bool:
     """Built-in data, which hashes and compares without running the user's code."""
     if type(value) is slice:
         return all(is_scalar(bound) for bound in (value.start, value.stop, value.step))
     if depth and (type(value) is tuple or type(value) is list):
-        return len(value) <= _LONGEST_LITERAL and all(is_literal(item, depth - 1) for item in value)
+        return len(value) <= LONGEST_LITERAL and all(is_literal(item, depth - 1) for item in value)
     return value is ... or is_scalar(value)
 
 

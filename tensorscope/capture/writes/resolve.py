@@ -6,6 +6,7 @@ import ast
 import contextlib
 import operator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from tensorscope.adapters import writes
@@ -130,6 +131,10 @@ class Resolver:
         value = self.value(node)
         if lookup.is_literal(value):
             return value
+        if type(value) is dict and lookup.is_literal(
+            list(islice(value, lookup.LONGEST_LITERAL + 1))
+        ):
+            return {key: each if lookup.is_literal(each) else DATA for key, each in value.items()}
         return MASK if self._is_mask(node) else DATA
 
     def _is_mask(self, node: ast.expr) -> bool:

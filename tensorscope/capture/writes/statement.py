@@ -33,7 +33,8 @@ def understand(source: str, scope: Scope) -> Statement:
     if len(source) > LONGEST_STATEMENT:
         raise UsageError(f"The statement is longer than {LONGEST_STATEMENT:,} characters.")
     try:
-        return _understand(parse(source, "exec").body, scope)
+        with writes.unobserved():
+            return _understand(parse(source, "exec").body, scope)
     except NotAWrite:
         raise UsageError(f"{quoted(source)} is not an in-place write to an array.") from None
     except Undecided as undecided:

@@ -60,15 +60,17 @@ def plan_part(part: Part, rows: object, write: Write, plan: Plan) -> None:
     arrays, dtype = arrays_of(block.values), block.values.dtype
     if arrays is None:
         raise Undecided(f"columns of dtype {dtype} are not understood")
+    sharers = [each for ref in block.refs.referenced_blocks if (each := ref()) is not None]
+    copies_first = copies_on_write() and len(sharers) > 1
     if not arrays:
         plan.add("copies", f"a column of dtype {dtype} is rebuilt by any write ({size})")
+        plan.refilled += [] if copies_first else [block.values]
         return
     if is_instance(dtype, sys.modules["pandas"].CategoricalDtype):
         check_category(dtype, write, plan)
     elif write.how in ("assign", "operator") and not _keeps_dtype(dtype, write, plan):
         return
-    sharers = [each for ref in block.refs.referenced_blocks if (each := ref()) is not None]
-    if copies_on_write() and len(sharers) > 1:
+    if copies_first:
         plan.causes += [each for each in sharers if each is not block]
         plan.add(
             "copies", f"pandas copies {size} first, as it shares the block with {ANOTHER_OBJECT}"

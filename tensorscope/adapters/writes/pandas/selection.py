@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorscope.adapters.layout import MOST_LISTED
 from tensorscope.adapters.writes.masks import is_listed_mask
 from tensorscope.adapters.writes.numpy import is_ndarray
+from tensorscope.adapters.writes.protocol import Write
 from tensorscope.model.writes import DATA, MASK, NO_INDEX, Undecided
 
 ALL = slice(None)
 _MOST_LABELS, _MOST_LOOKED_UP = 10_000, 16
 # Integers are compared a chunk at a time, which takes some milliseconds for this many.
 _MOST_SCANNED, _CHUNK = 10_000_000, 32_768
+# From a year down to a second, within the range of nanosecond times.
+_ISO_TIME = re.compile(r"(1[7-9]|2[01])\d\d(-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d)?)?)?)?", re.ASCII)
 
 
 class Selection(NamedTuple):
@@ -99,20 +103,36 @@ def _rows_labelled(index: Any, label: object) -> object:
     if type(index) is sys.modules["pandas"].RangeIndex:
         numbers = range(index.start, index.stop, index.step)
         return numbers.index(label) if type(label) is int and label in numbers else None
+    if type(index) is sys.modules["pandas"].DatetimeIndex:
+        return _rows_dated(index, label)
     labels = labels_of(index)
     if labels is not None:
         return [position for position, each in enumerate(labels) if each == label] or None
     values = index._data if type(index) is sys.modules["pandas"].Index else None
     if not is_ndarray(values) or index.dtype.kind not in "iu" or len(index) > _MOST_SCANNED:
         return DATA
-    return (_scan(values, label) or None) if type(label) is int else None
+    return (_scan(values, lambda chunk: chunk == label) or None) if type(label) is int else None
 
 
-def _scan(integers: Any, label: int) -> list[int]:
+def _rows_dated(index: Any, label: Any) -> object:
+    """A date names every row within it, as a month or a minute does."""
+    is_time = type(label) is str and _ISO_TIME.fullmatch(label)
+    if not is_time or index.tz is not None or len(index) > _MOST_SCANNED:
+        return DATA
+    try:
+        start = sys.modules["numpy"].datetime64(label)
+    except ValueError:
+        return DATA
+    times = index._data._ndarray
+    low, high = (each.astype(times.dtype).astype("i8") for each in (start, start + 1))
+    return _scan(times.view("i8"), lambda chunk: (low <= chunk) & (chunk < high)) or DATA
+
+
+def _scan(integers: Any, matches: Callable[[Any], Any]) -> list[int]:
     """It stops at so many positions that they count as the whole column."""
     positions: list[int] = []
     for start in range(0, len(integers), _CHUNK):
-        (found,) = (integers[start : start + _CHUNK] == label).nonzero()
+        (found,) = matches(integers[start : start + _CHUNK]).nonzero()
         positions += (found[: MOST_LISTED + 1] + start).tolist()
         if len(positions) > MOST_LISTED:
             break
@@ -124,7 +144,8 @@ def _rows_listed(index: Any, labels: list[object]) -> object:
         return DATA
     positions: list[object] = []
     for label in labels:
-        rows = _rows_labelled(index, label)
+        # In a list, a date is one instant.
+        rows = DATA if index.dtype.kind == "M" else _rows_labelled(index, label)
         if rows is None:
             raise Undecided(f"no row has the label {label!r}, and a list adds none", "forbidden")
         positions += rows if type(rows) is list else [rows]
@@ -147,6 +168,22 @@ def columns_of(axis: Any, key: object, by_label: bool) -> Sequence[int] | None:
     if not set(keys) <= set(labels):
         return []
     return [position for position, label in enumerate(labels) if label in keys]
+
+
+def columns_named_by(write: Write, axis: Any) -> list[int] | None:
+    """The columns to which a dict confines a frame's `fillna` or `replace`, if one does."""
+    if write.how != "method" or write.name not in ("fillna", "replace"):
+        return None
+    names = ("value",) if write.name == "fillna" else ("to_replace", "value")
+    given = {**dict(zip(names, write.arguments, strict=False)), **write.keywords}
+    table, labels = given.get(names[0]), labels_of(axis)
+    if type(table) is not dict or labels is None or not all(map(is_label, table)):
+        return None
+    # Alone, a flat dict given to `replace` has values for keys.
+    is_by_column = given.get("value") is not None or all(type(v) is dict for v in table.values())
+    if not is_by_column or given.get("axis") not in (None, 0, "index") or "" in given:
+        return None
+    return [position for position, label in enumerate(labels) if label in table]
 
 
 def column_named(axis: Any, key: object) -> int | None:

@@ -16,6 +16,7 @@ from tensorscope.adapters.writes.pandas.blocks import Part, copies_on_write
 from tensorscope.adapters.writes.pandas.selection import (
     Selection,
     column_named,
+    columns_named_by,
     is_label,
     is_pandas_2,
     labels_of,
@@ -23,6 +24,7 @@ from tensorscope.adapters.writes.pandas.selection import (
     select,
 )
 from tensorscope.adapters.writes.protocol import (
+    OBJECT_ELEMENTS,
     Copy,
     Extent,
     NotAWrite,
@@ -31,10 +33,11 @@ from tensorscope.adapters.writes.protocol import (
     Target,
     Write,
     require_inherited,
+    require_plain_attributes,
 )
 from tensorscope.adapters.writes.samples import rehearsal
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import NO_INDEX, Undecided
+from tensorscope.model.writes import MASK, NO_INDEX, Undecided
 
 # These write into the existing arrays. With inplace=True, the others build a new table.
 _FILLING = ("fillna", "ffill", "bfill", "interpolate", "replace", "clip", "mask", "where", "update")
@@ -55,6 +58,7 @@ def target_for(value: Any) -> Target | None:
         return _Index(value)
     for base in (api.DataFrame, api.Series):
         if is_instance(value, base):
+            require_plain_attributes(value)
             require_inherited(value, base, "__getitem__", "__setitem__", "loc", "iloc")
             manager = stored_attributes(value)["_mgr"]
             if base is api.DataFrame:
@@ -113,6 +117,8 @@ class _Table(Target):
         if name != "values":
             raise LookupError(name)
         parts = self._parts()
+        if len(parts) > 1 and blocks.holds_objects(parts):
+            return _Temporary(True, self.data())  # the copy has the same objects
         if len(parts) > 1:
             reason = "`.values` copies the columns into one array, so the write is lost"
             return Copy(ArrayTarget.of(sys.modules["numpy"].empty(0)), reason)
@@ -138,7 +144,18 @@ class _Table(Target):
             return self._plan_operator(write)
         rows = write.index_extents.get(0)
         is_array = rows is not None and bool(rows.shape) and not rows.is_list
+        self._require_no_element_operator(write)
         return self._plan_selection(self._select(write.index, is_array), write)
+
+    def _require_no_element_operator(self, write: Write) -> None:
+        """One stored object gets its own `+=`, whatever pandas copies afterwards."""
+        if write.how != "operator" or write.index is NO_INDEX:
+            return
+        key = write.index[0] if type(write.index) is tuple and write.index else write.index
+        if key is MASK or type(key) in (slice, list):
+            return
+        if blocks.holds_objects(self._parts(self._select(write.index).columns)):
+            raise Undecided(OBJECT_ELEMENTS)
 
     def _plan_operator(self, write: Write) -> Plan:
         return _swap("pandas computes the result in new arrays and swaps them in", self._nbytes())
@@ -185,6 +202,12 @@ class _Frame(_Table):
         return self.column(index) or super().item(index)
 
     def plan(self, write: Write) -> Plan:
+        if (named := columns_named_by(write, self.manager.axes[0])) is not None:
+            _require_write(write)
+            if write.name == "replace" and copies_on_write():
+                nbytes = sum(part.nbytes for part in self._parts(named))
+                return _swap("`replace` builds these columns anew and swaps them in", nbytes)
+            return self._plan_selection(self._select(NO_INDEX)._replace(columns=named), write)
         if write.index is NO_INDEX or self.accessor or picks_rows(write.index):
             return super().plan(write)
         listed, rows = fitting.listed_count(write), len(self.manager.axes[1])
@@ -256,6 +279,7 @@ class _Column(_Series):
 
     def plan(self, write: Write) -> Plan:
         _require_write(write)
+        self._require_no_element_operator(write)
         is_whole = write.index is NO_INDEX and write.how != "method"
         if is_whole and (write.how != "operator" or copies_on_write()):
             return _swap(_NEW_COLUMN, self._nbytes(), "about ")

@@ -8,6 +8,7 @@ from tensorscope.adapters.writes.torch.library import (
     is_setter,
     member_of,
     unobserved,
+    updates_state,
     writes_first_argument,
 )
 from tensorscope.adapters.writes.torch.target import target_for
@@ -21,5 +22,6 @@ __all__ = [
     "member_of",
     "target_for",
     "unobserved",
+    "updates_state",
     "writes_first_argument",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any
@@ -38,6 +38,55 @@ def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
         return stored_attributes(function).get("inplace") is True
     names = _names_in(function, *_function_modules())
     return bool(names) and (keywords.get("inplace") is True or names[0].endswith("_"))
+
+
+def updates_state(function: Any, arguments: dict[str, object]) -> bool:
+    torch = sys.modules["torch"]
+    if is_instance(function, torch.nn.Module):
+        return _overwrites_input(function) or any(map(_changes_itself, _layers_of(function)))
+    names = _names_in(function, *_function_modules())
+    if not names:
+        return False
+    if "batch_norm" in names[0] or "instance_norm" in names[0]:
+        if not _names_in(function, torch.nn.functional):
+            return True  # its arguments have no names
+        learns = arguments.get("training", arguments.get("use_input_stats", "instance" in names[0]))
+        return bool(learns) and arguments.get("running_mean") is not None
+    return names[0].startswith("embedding") and arguments.get("max_norm") is not None
+
+
+def _children_of(layer: object) -> list[object]:
+    return [
+        each for each in stored_attributes(layer).get("_modules", {}).values() if each is not None
+    ]
+
+
+def _layers_of(root: object) -> Iterable[object]:
+    found, pending = {}, [root]
+    while pending:
+        layer = pending.pop()
+        if id(layer) not in found:
+            found[id(layer)] = layer
+            pending += _children_of(layer)
+    return found.values()
+
+
+def _changes_itself(layer: object) -> bool:
+    state = stored_attributes(layer)
+    learns = state.get("training") is True and state.get("track_running_stats") is True
+    return learns or state.get("max_norm") is not None
+
+
+def _overwrites_input(layer: object) -> bool:
+    """In a Sequential, the input may get as far as the first layer that has parameters."""
+    if not is_instance(layer, sys.modules["torch"].nn.Sequential):
+        return stored_attributes(layer).get("inplace") is True
+    for child in _children_of(layer):
+        if _overwrites_input(child):
+            return True
+        if stored_attributes(child).get("_parameters"):
+            break
+    return False
 
 
 def is_initialiser(function: Any) -> bool:

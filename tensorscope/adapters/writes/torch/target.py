@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import imported, is_instance
@@ -19,6 +20,7 @@ from tensorscope.adapters.writes.protocol import (
     NotAWrite,
     Operand,
     Plan,
+    Setter,
     Target,
     Write,
     picked_by_data,
@@ -66,30 +68,48 @@ def target_for(value: Any) -> Target | None:
 
 class _TensorTarget(TensorFacts):
     outranks_numpy = True
-    setters = dict.fromkeys(("data", "grad"), "rebinds")
+    setters: ClassVar[Mapping[str, Setter]] = {
+        "data": "rebinds",
+        "grad": "rebinds",
+        "real": "writes",
+        "imag": "writes",
+    }
 
     def _viewing(self, layout: Layout) -> _TensorTarget:
         views_leaf = self.views_leaf or self.is_leaf
         return replace(self, layout=layout, is_leaf=False, views_leaf=views_leaf)
 
     def _field(self, name: str) -> Any:
+        if name == "dtype" and self.part_dtype is not None:
+            return self.part_dtype
         with unobserved():
             return field_of(self.value, name)
 
     def attribute(self, name: str) -> object:
         require_inherited(self.value, sys.modules["torch"].Tensor, name)
         if name == "data":
-            return _TensorTarget(self.value, self.layout, self.is_inference)
+            return _TensorTarget(
+                self.value, self.layout, self.is_inference, part_dtype=self.part_dtype
+            )
         if name == "T":
             return self._viewing(self.layout.transposed())
         if name == "mT":
             return self._viewing(views.swapped(self.layout, (-2, -1)))
+        if name in ("real", "imag") and self._field("dtype").is_complex:
+            return self._part(is_imaginary=name == "imag")
+        if name == "real":
+            return self
         if name != "grad":
             raise LookupError(name)
         if self.requires_grad != self._field("requires_grad"):
             return None  # it has been detached
         # torch warns if any other tensor is asked.
         return self._field("grad") if self.is_leaf or self._field("retains_grad") else None
+
+    def _part(self, *, is_imaginary: bool) -> _TensorTarget:
+        layout, size = self.layout, self.layout.itemsize // 2
+        layout = replace(layout, address=layout.address + size * is_imaginary, itemsize=size)
+        return replace(self._viewing(layout), part_dtype=self._field("dtype").to_real())
 
     def call(self, name: str, arguments: tuple[object, ...]) -> Target:
         self._require_plain(name)
@@ -107,7 +127,9 @@ class _TensorTarget(TensorFacts):
                 return self
             # Raising the shared version would make a view that has an `origin` unusable.
             case "detach", () if not (self.is_inference or self.origin):
-                return _TensorTarget(self.value, layout, False, counter=self.counter)
+                return _TensorTarget(
+                    self.value, layout, False, counter=self.counter, part_dtype=self.part_dtype
+                )
             case "numpy", ():
                 return self._as_array()
         raise LookupError(name)
@@ -118,7 +140,9 @@ class _TensorTarget(TensorFacts):
         with unobserved() as torch:
             if self.requires_grad and torch.is_grad_enabled():
                 raise Undecided("`numpy()` refuses a tensor that requires grad", "forbidden")
-            is_lazy = torch._C.TensorBase.is_neg(self.value) or torch._C._is_cow_tensor(self.value)
+            base = torch._C.TensorBase
+            is_lazy = base.is_neg(self.value) or base.is_conj(self.value)
+            is_lazy |= torch._C._is_cow_tensor(self.value)
         if numpy is None or is_lazy or dtype not in _NUMPY_DTYPES or not self._field("is_cpu"):
             raise LookupError("numpy")
         return ArrayTarget(self.value, self.layout, numpy.dtype(dtype), True, "", is_view=True)
@@ -162,8 +186,12 @@ class _TensorTarget(TensorFacts):
         if view is not None:
             written._check_overlap(write, plan)
         check_masks(write, self.layout.shape, plan)
-        if write.how == "assign" and write.value_extent and write.value_extent.is_list:
-            plan.refuse_operand("torch does not assign a list or tuple: make it a tensor")
+        if extent := write.value_extent:
+            if extent.is_list:
+                verb = "assign" if write.how == "assign" else "compute with"
+                plan.refuse_operand(f"torch does not {verb} a list or tuple: make it a tensor")
+            elif extent.labels is not None and write.how == "assign":
+                plan.refuse_operand("torch does not assign a series: make it a tensor")
         if write.is_out:
             self._check_resizing(write, plan)
         self._rehearse(write, None if view is None else view.shape, plan)
@@ -188,16 +216,20 @@ class _TensorTarget(TensorFacts):
 
     def _check_overlap(self, write: Write, plan: Plan) -> None:
         shape, strides = self.layout.shape, self.layout.strides
-        source = write.value.target if write.value else None
         if 0 in shape or operation_of(write) in _TOLERATE_OVERLAP:
             return
         if any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)):
             plan.add("forbidden", "it has a zero stride, as after expand, so its elements coincide")
-        elif isinstance(source, _TensorTarget) and _is_elementwise(write):
+            return
+        for operand, node in zip(write.operands, write.operand_nodes, strict=True):
+            source = operand.target if operand else None
+            if not (isinstance(source, _TensorTarget) and _is_elementwise(write)):
+                continue
             with unobserved() as torch:
                 storages = {torch._C._storage_address(each.value) for each in (self, source)}
             if len(storages) == 1 and _overlap_in_part(self.layout, source.layout):
                 plan.add("forbidden", "torch refuses an operand that overlaps the target in part")
+                plan.overlapping.append(node)
 
     def _check_resizing(self, write: Write, plan: Plan) -> None:
         """torch resizes `out` to fit the result, and then writes past the end of a view."""
@@ -222,26 +254,34 @@ class _TensorTarget(TensorFacts):
             has_arguments = bool(write.operands or write.keywords)
             plan.checked = not has_arguments or operation_of(write) in _TOLERATE_OVERLAP
             return
-        operands = [
-            each
-            for each in write.operands
-            if each and (is_scalar(each.sample) or type(each.sample) is torch.Tensor)
-        ]
+        operands = [each for each in write.operands if each]
         has_scalar_keywords = all(map(is_scalar, write.keywords.values()))
         plan.checked = len(operands) == len(write.operands) and has_scalar_keywords
         if not plan.checked and write.name != "truediv":
             return
         # True division gives floats, whatever the divisor is.
-        samples = [operand.sample for operand in operands] if plan.checked else [1]
+        samples = [*map(_sample_of, operands)] if plan.checked else [1]
         with rehearsal("torch", plan), unobserved(), torch.no_grad():
             element = torch.ones(1, dtype=dtype, device="cpu")
             if write.how == "assign":
                 element[...] = samples[0]
             else:
                 owner = operator if write.how == "operator" else torch.Tensor
-                getattr(owner, write.method)(element, *samples, **write.keywords)
+                result = getattr(owner, write.method)(element, *samples, **write.keywords)
+                if result is not element:
+                    text = "torch leaves this operator to NumPy, which may make a new tensor"
+                    plan.add_incurable("unknown", text)
         for operand in operands:
             check_shape(operand, shape, plan, assign=write.how == "assign")
+
+
+def _sample_of(operand: Operand) -> Any:
+    """torch takes some of NumPy's scalars, but no array, even one without axes."""
+    target = operand.target
+    is_array = operand.shape or (isinstance(target, ArrayTarget) and not target.is_element)
+    if is_array or is_scalar(operand.sample) or type(operand.sample) is sys.modules["torch"].Tensor:
+        return operand.sample
+    return operand.sample[()]
 
 
 def _is_elementwise(write: Write) -> bool:

@@ -20,6 +20,7 @@ class TensorFacts(Target):
     views_leaf: bool = False
     origin: str | None = None  # why autograd could not rebuild this view's history
     counter: int | None = 0  # the identity of its version counter; None if that is hidden
+    part_dtype: Any = None  # of the real or imaginary part of a complex tensor
 
 
 def operation_of(write: Write) -> str:
