@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import operator
 import types
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 from tensorscope.adapters import writes
@@ -68,8 +71,11 @@ def _is_method(value: object) -> bool:
     return is_cython or any(type(value) is cls for cls in (types.FunctionType, *_NATIVE_METHODS))
 
 
-def stored_item(owner: Any, key: object, expression: str) -> object:
-    """`key` is literal data, or an object that a dict may have as a key by identity."""
+def stored_item(owner: Any, key: object, expression: str, plain: set[int]) -> object:
+    """`key` is literal data, or an object that a dict may have as a key by identity.
+
+    `plain` gathers the ids of dicts whose keys compare natively, so that each is searched once.
+    """
     get = class_attribute(type(owner), "__getitem__")
     base = next((cls for cls in _CONTAINERS if get is vars(cls)["__getitem__"]), None)
     value: object = _MISSING
@@ -79,7 +85,7 @@ def stored_item(owner: Any, key: object, expression: str) -> object:
             raise needs_code(expression)
         return found[0]
     if base is dict:
-        value = _entry(owner, key, expression)
+        value = _entry(owner, key, expression, plain)
     elif type(key) is not int and type(key) is not str:
         raise needs_code(expression)
     elif base is None:
@@ -94,12 +100,12 @@ def stored_item(owner: Any, key: object, expression: str) -> object:
     return value
 
 
-def _entry(table: dict[Any, object], key: object, expression: str) -> object:
+def _entry(table: dict[Any, object], key: object, expression: str, plain: set[int]) -> object:
     """A look-up compares the key with stored ones, whose `__eq__` may be the user's."""
-    classes = list(map(type, dict.keys(table)))
-    distinct = dict(zip(map(id, classes), classes, strict=True)).values()
-    is_plain = all(map(_compares_natively, distinct))
-    if not is_plain:
+    is_plain = id(table) in plain or all(map(_compares_natively, _key_types(table)))
+    if is_plain:
+        plain.add(id(table))
+    else:
         table = {
             each: item
             for each, item in dict.items(table)
@@ -111,6 +117,15 @@ def _entry(table: dict[Any, object], key: object, expression: str) -> object:
     if value is _MISSING and not is_plain:
         raise needs_code(expression)
     return value
+
+
+def _key_types(table: dict[Any, object]) -> Iterable[type]:
+    """They are told apart by identity, as a metaclass may have its own `__eq__` too."""
+    keys = dict.keys(table)
+    first = type(next(iter(keys), ""))
+    if all(map(operator.is_, map(type, keys), repeat(first))):
+        return [first]
+    return dict(zip(map(id, map(type, keys)), map(type, keys), strict=True)).values()
 
 
 def _compares_natively(cls: type) -> bool:

@@ -48,6 +48,7 @@ class Place:
 class Resolver:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
+        self._plain_dicts: set[int] = set()
 
     def place(self, node: ast.expr) -> Place:
         """Raises Undecided where only running code could tell, UsageError if nothing is there."""
@@ -89,7 +90,7 @@ class Resolver:
         if type(key) is Marker:  # such as a parameter, in an optimizer's state
             place = self.find(node.slice)
             key = place.chain[-1][0] if place and place.stored is node.slice else key
-        value = lookup.stored_item(parent.value, key, text)
+        value = lookup.stored_item(parent.value, key, text, self._plain_dicts)
         obstacle = lookup.obstacle_to_assigning(parent.value, key, is_item=True)
         return _stored(value, step, parent.chain, node, obstacle)
 
