@@ -52,6 +52,7 @@ def test_a_global_that_backward_reads_is_shared(run, source):
     assert (answer.verdict, [each.holder.name for each in answer.affected]) == ("shared", ["loss"])
     assert answer.reasons[0].endswith("runs code that names `x`")
     assert found != expected
+    assert answer.fix is None  # the code would find a copy under the same name
 
 
 def test_a_global_of_the_users_module(run, monkeypatch):

@@ -41,6 +41,11 @@ class Routes:
         is_saved = "saved" in step and "packed" not in step and not step.startswith(GLOBAL_STEP)
         return kind.role is Role.AUTOGRAD and is_saved
 
+    def is_named_by_a_graph(self) -> bool:
+        """Whether code that a backward() would run finds the target as the statement does."""
+        edges, _, _ = weights.edges_to(self.graph, [node for node, _ in self.facts.named], BORROWED)
+        return any(self.step(edge).startswith(GLOBAL_STEP) for edge in edges)
+
     def exposures(self, nodes: Iterable[int]) -> dict[int, list[int]]:
         """By source, the edges through which these nodes can be used. A view's base cannot."""
         exposures: dict[int, list[int]] = defaultdict(list)

@@ -62,8 +62,8 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
     fix = facts.fixes.get(verdict)
     if verdict == "copies":
         fix = _letting_go(ledger, causes, ledger.total(buffers))
-    elif verdict == "shared" and sightings.shares_container:
-        fix = None  # whoever shares the container would see a copy that is stored there too
+    elif verdict == "shared" and (sightings.shares_container or routes.is_named_by_a_graph()):
+        fix = None  # whoever shares the container or the name would see the copy too
     elif verdict == "forbidden" and any(reason.verdict == "shared" for reason in reasons):
         fix = facts.fixes.get("shared", fix)  # merely making it run would not spare the others
     is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
