@@ -89,6 +89,9 @@ def test_paths(run, source, expression):
         "f = io.BytesIO(); torch.save(data, f); f.seek(0); x = torch.load(f); del f",
         "x = torch.frombuffer(bytearray(4 * len(data)), dtype=torch.uint8, count=1)",
         "x = data.untyped_storage()[:8]",
+        "x = torch.view_as_complex(data[: len(data) // 2 * 2].view(-1, 2))",
+        "x = data.view(torch.uint8)[:8].view(torch.cfloat).imag",
+        "x = data[:2].view(torch.cfloat).conj()",
     ],
 )
 def test_what_only_cpp_refers_to(run, source):

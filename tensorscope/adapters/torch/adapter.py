@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,7 +17,7 @@ from tensorscope.adapters.torch.autograd import Autograd
 from tensorscope.adapters.torch.layout import version_counter
 from tensorscope.adapters.torch.storages import Storages
 from tensorscope.adapters.torch.views import layout_of, may_be_stale, view_origin
-from tensorscope.model.graph import HIDDEN, NO_POSITION, VIEW, DeviceTotals, Kind, Role
+from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, DeviceTotals, Kind, Role
 
 _MEMBER_TABLES = ("_modules", "_parameters", "_buffers")
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -51,6 +52,7 @@ class TorchAdapter(Adapter):
         self._is_nested = getter(base, "is_nested")
         self._kinds: dict[tuple[int, object, object, bool], Kind] = {}
         self._has_graph = False
+        self._reinterpreting: dict[int, list[int]] = defaultdict(list)  # views, by their base
 
     # Both probe torch's structs, which a process without tensors or graphs can do without.
     @cached_property
@@ -114,6 +116,8 @@ class TorchAdapter(Adapter):
         base = self._view_base(tensor)
         if base is not None:
             self._hold_tensor(node, base, "._base", HIDDEN | VIEW)
+            if self._dtype(base) is not self._dtype(tensor) or self._base.is_conj(tensor):
+                self._reinterpreting[self._address(base)].append(node)
         if base is not None and may_be_stale(tensor, base):
             return  # the base's graph includes the view's old one
         is_leaf = not requires_grad or self._is_leaf(tensor)
@@ -197,9 +201,29 @@ class TorchAdapter(Adapter):
         return self._storages.owner_at(address, data, device)
 
     def finish(self) -> None:
+        if self._reinterpreting:
+            with self.reading():
+                self._link_inputs_of_views()
         if self._has_graph:
             self._autograd.finish()
         self._storages.report_unexplained()
+
+    def _link_inputs_of_views(self) -> None:
+        """A view such as `x[1:].real` keeps the tensor that it was made from, to undo itself."""
+        heap, storages = self.scene.heap, self._storages
+        for address in [address for address, count in storages.owners.items() if count > 0]:
+            node = storages.tensors[address]
+            if (tensor := heap.object(node)) is None:
+                continue
+            base = self._view_base(tensor)
+            views = self._reinterpreting.get(address if base is None else self._address(base), [])
+            for view in [view for view in views if view != node][: storages.owners[address]]:
+                views.remove(view)
+                self._hold_tensor(view, tensor, ".<input>", HIDDEN | INFERRED | VIEW)
+
+    def graphs(self) -> Autograd | None:
+        """What has been read of autograd's graphs, if there are any."""
+        return self._autograd if self._has_graph else None
 
     def lenders(self) -> Iterable[tuple[int, str, int, int]]:
         spans = self._storages.table.spans_of(set(self.scene.heap.unexplained_nodes()))

@@ -6,7 +6,7 @@ Saved tensors are read raw. The ordinary accessors would run unpack hooks and re
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.memory import trusted_word, trusted_words
@@ -24,7 +24,7 @@ _MOST_HOOKS = 1000
 _DEEP = 1000
 
 
-class _NodeType(NamedTuple):
+class NodeType(NamedTuple):
     cls: type
     kind: Kind
     custom: bool
@@ -40,7 +40,7 @@ class Autograd:
         self._torch: Any = sys.modules["torch"]._C
         self._tensor_address = getter(self._torch.TensorBase, "_cdata")
         self._layout = autograd_layout()
-        self._types: dict[int, _NodeType] = {}
+        self._types: dict[int, NodeType] = {}
         self._seen: set[int] = set()
         self._wrappers: list[tuple[int, int, str]] = []  # node, C++ address, device
         if self._layout is None:
@@ -85,7 +85,7 @@ class Autograd:
             if not node_type.custom:  # a Python class takes care of this itself
                 limit_nesting(node_type.cls)
 
-    def _learn(self, cls: type) -> _NodeType:
+    def _learn(self, cls: type) -> NodeType:
         custom = self._torch._FunctionBase in base_classes(cls)
         base = self._torch._FunctionBase if custom else cls
         saved = [
@@ -94,7 +94,7 @@ class Autograd:
             if name.startswith(_RAW)
         ]
         kind = Kind(type_name(cls), Role.AUTOGRAD)
-        self._types[id(cls)] = _NodeType(cls, kind, custom, getter(base, "next_functions"), saved)
+        self._types[id(cls)] = NodeType(cls, kind, custom, getter(base, "next_functions"), saved)
         return self._types[id(cls)]
 
     def _read_saved(self, node: int, function: object, step: str, get: Any) -> None:
@@ -122,20 +122,35 @@ class Autograd:
             pack_hook = follow(self._scene.memory, id(saved), self._layout.pack_hook)
             self._hold_address(node, pack_hook, ".<pack hook>")
 
-    def _read_struct(self, node: int, function: object, node_type: _NodeType, device: str) -> None:
-        layout = self._layout
-        if layout is None:
+    def _read_struct(self, node: int, function: object, node_type: NodeType, device: str) -> None:
+        if self._layout is None:
             return
+        for table in self.hook_tables(function, node_type):
+            self._scene.hold(node, table, ".<hooks>")
+        if node_type.kind.type == "CopySlices":
+            address = trusted_word(id(function), self._layout.builtin_node)
+            self._wrappers.append((node, trusted_word(address, self._layout.wrapped_node), device))
+
+    def hook_tables(self, function: object, node_type: NodeType) -> list[object]:
+        """The dicts of a node's Python hooks."""
+        layout, tables = self._layout, []
+        if layout is None:
+            return []
         index = layout.custom_node if node_type.custom else layout.builtin_node
         address = trusted_word(id(function), index)
         for vector in layout.hook_vectors:
             begin, end = trusted_words(address + vector * WORD, 2)
-            for hook in range(begin, end, WORD)[:_MOST_HOOKS]:
-                hooks = follow(self._scene.memory, hook, (0, layout.hook_dict))
-                self._hold_address(node, hooks, ".<hooks>")
-        if node_type.kind.type == "CopySlices":
-            wrapped = trusted_word(address, layout.wrapped_node)
-            self._wrappers.append((node, wrapped, device))
+            for hook in range(begin, end, WORD)[:_MOST_HOOKS] if begin != end else ():
+                table = self._heap.find(follow(self._scene.memory, hook, (0, layout.hook_dict)))
+                if table is not None:
+                    tables.append(self._heap.object(table))
+        return tables
+
+    def nodes(self) -> Iterator[tuple[int, Any, NodeType]]:
+        """Each node that has been read, with its Python object."""
+        for node in self._seen:
+            function = self._heap.object(node)
+            yield node, function, self._types[id(type(function))]
 
     def _hold_address(self, node: int, address: int, step: str) -> None:
         target = self._heap.find(address)

@@ -6,32 +6,26 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorscope._native.heap.memory import trusted_word, trusted_words
-from tensorscope.adapters.pointers import WORD, follow
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import base_classes, stored_attributes
 from tensorscope.adapters.torch.adapter import TorchAdapter
-from tensorscope.adapters.torch.layout import autograd_layout
+from tensorscope.adapters.torch.autograd import Autograd
 from tensorscope.adapters.torch.views import field_of
 
 _LEAF_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_MOST_HOOKS = 1000
 
 
 def callbacks(scene: Scene) -> list[tuple[int, object]]:
     """Each with its node: hooks, what recomputes a checkpoint, and a custom Function's code."""
     for adapter in scene.adapters:
-        if isinstance(adapter, TorchAdapter) and adapter._has_graph:
+        if isinstance(adapter, TorchAdapter) and (graphs := adapter.graphs()):
             with adapter.reading():
-                return list(_of_graphs(adapter, scene))
+                return list(_of_graphs(graphs))
     return []
 
 
-def _of_graphs(adapter: TorchAdapter, scene: Scene) -> Iterator[tuple[int, object]]:
-    graphs, layout, heap = adapter._autograd, autograd_layout(), scene.heap
-    for node in graphs._seen:
-        function = heap.object(node)
-        node_type = graphs._types[id(type(function))]
+def _of_graphs(graphs: Autograd) -> Iterator[tuple[int, object]]:
+    for node, function, node_type in graphs.nodes():
         try:
             saved = [get(function) for _, get in node_type.saved]
         except RuntimeError:  # backward() has run, and cannot run through this node again
@@ -45,16 +39,7 @@ def _of_graphs(adapter: TorchAdapter, scene: Scene) -> Iterator[tuple[int, objec
         elif node_type.kind.type == "AccumulateGrad":
             hooks = (field_of(function.variable, name) for name in _LEAF_HOOKS)
             yield from ((node, each) for each in hooks if each is not None)
-        if layout is None:
-            continue  # the capture has noted that, so that no verdict is `safe`
-        index = layout.custom_node if node_type.custom else layout.builtin_node
-        address = trusted_word(id(function), index)
-        for vector in layout.hook_vectors:
-            begin, end = trusted_words(address + vector * WORD, 2)
-            for hook in range(begin, end, WORD)[:_MOST_HOOKS] if begin != end else ():
-                table = heap.find(follow(scene.memory, hook, (0, layout.hook_dict)))
-                if table is not None:
-                    yield node, heap.object(table)
+        yield from ((node, table) for table in graphs.hook_tables(function, node_type))
 
 
 def _of_custom_function(context: Any) -> Iterator[object]:
