@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType, WrapperDescriptorType
 from typing import Any
 
@@ -11,6 +11,7 @@ from tensorscope._native.heap.labels import instance_attributes
 
 type_name: Callable[[type], str] = vars(type)["__name__"].__get__
 base_classes: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+own_members: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
 
 
 def stored_attributes(instance: object) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def is_instance(value: object, base: type) -> bool:
 
 
 def has_own_setattr(cls: type) -> bool:
-    tables = (vars(type)["__dict__"].__get__(base) for base in base_classes(cls))
+    tables = map(own_members, base_classes(cls))
     setter = next(table["__setattr__"] for table in tables if "__setattr__" in table)
     return type(setter) is not WrapperDescriptorType
 
@@ -39,6 +40,8 @@ def imported(name: str) -> Any:
 
 def getter(base: type, name: str) -> Callable[[Any], Any]:
     """The function behind a class's own property, which a subclass cannot override."""
-    descriptor = next(vars(cls)[name] for cls in base_classes(base) if name in vars(cls))
+    descriptor = next(
+        table[name] for table in map(own_members, base_classes(base)) if name in table
+    )
     get: Callable[[Any], Any] = descriptor.__get__
     return get

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.layout import Layout
-from tensorscope.adapters.stored import base_classes, type_name
+from tensorscope.adapters.stored import base_classes, own_members, type_name
 from tensorscope.model.writes import MASK, NO_INDEX, Reason, Undecided, Verdict
 
 Setter = Literal["writes", "rebinds"]
@@ -258,7 +258,7 @@ def picked_by_data(array: Target, index: object) -> Target:
 def require_plain_attributes(value: object) -> None:
     """Any of its classes, even a mixin that comes last, may intercept every attribute."""
     for cls in base_classes(type(value)):
-        get = type.__dict__["__dict__"].__get__(cls).get("__getattribute__")
+        get = own_members(cls).get("__getattribute__")
         if get is not None and type(get) is not types.WrapperDescriptorType:
             raise Undecided(f"{type_name(cls)} has its own `__getattribute__`, which would run")
 
@@ -269,5 +269,5 @@ def require_inherited(value: object, base: type, *names: str) -> None:
         if cls is base:
             return
         for name in names:
-            if name in type.__dict__["__dict__"].__get__(cls):
+            if name in own_members(cls):
                 raise Undecided(f"{type_name(cls)} has its own `{name}`, which only running shows")

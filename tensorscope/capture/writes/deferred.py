@@ -15,7 +15,7 @@ from typing import Any
 
 from tensorscope.adapters import writes
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes
+from tensorscope.adapters.stored import base_classes, is_instance, own_members, stored_attributes
 from tensorscope.adapters.writes.samples import is_scalar
 from tensorscope.model.graph import HIDDEN, INFERRED
 from tensorscope.model.writes import GLOBAL_STEP, Reason
@@ -109,7 +109,7 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _members_of(cls: type) -> Iterator[object]:
     for base in base_classes(cls):
-        table = vars(type)["__dict__"].__get__(base)
+        table = own_members(base)
         name = table.get("__module__")
         if type(name) is not str:  # native code defines it
             continue

@@ -11,7 +11,13 @@ from itertools import repeat
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes, type_name
+from tensorscope.adapters.stored import (
+    base_classes,
+    is_instance,
+    own_members,
+    stored_attributes,
+    type_name,
+)
 from tensorscope.adapters.writes.samples import is_scalar
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided
@@ -28,7 +34,7 @@ def needs_code(expression: str) -> Undecided:
 
 
 def class_attribute(cls: type, name: str) -> Any:
-    tables = (vars(type)["__dict__"].__get__(base) for base in base_classes(cls))
+    tables = map(own_members, base_classes(cls))
     return next((table[name] for table in tables if name in table), _MISSING)
 
 

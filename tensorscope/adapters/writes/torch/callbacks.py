@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import base_classes, stored_attributes
+from tensorscope.adapters.stored import base_classes, own_members, stored_attributes
 from tensorscope.adapters.torch.adapter import TorchAdapter
 from tensorscope.adapters.torch.autograd import Autograd
 from tensorscope.adapters.torch.views import field_of
@@ -45,14 +45,10 @@ def _of_graphs(graphs: Autograd) -> Iterator[tuple[int, object]]:
 def _of_custom_function(context: Any) -> Iterator[object]:
     """Its `forward` has run already, so what that names does not matter."""
     yield from dict.values(stored_attributes(context))
-    definition = _own_attributes(type(context)).get("_forward_cls", object)
+    definition = own_members(type(context)).get("_forward_cls", object)
     for cls in base_classes(definition):
         if cls is sys.modules["torch"].autograd.Function:
             return
-        for name, member in _own_attributes(cls).items():
+        for name, member in own_members(cls).items():
             if name not in ("forward", "setup_context", "_backward_cls"):
                 yield member
-
-
-def _own_attributes(cls: type) -> Any:
-    return vars(type)["__dict__"].__get__(cls)
