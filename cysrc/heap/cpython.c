@@ -200,30 +200,38 @@ int ts_slot_is_cell(ts_frame *frame, int index) {
     return (kind & (CO_FAST_CELL | CO_FAST_FREE)) != 0;
 }
 
-int ts_visit_thread_state(PyThreadState *thread,
-                          int (*visit)(const char *name, PyObject *value, void *context),
-                          void *context) {
+int ts_visit_thread_state(PyThreadState *thread, ts_field_visitor visit, void *context) {
     const struct {
-        const char *name;
+        const char *step;
         PyObject *value;
     } fields[] = {
-        {"thread state", thread->dict},
-        {"context", thread->context},
-        {"trace function", thread->c_traceobj},
-        {"profile function", thread->c_profileobj},
-        {"async generator hook", thread->async_gen_firstiter},
-        {"async generator hook", thread->async_gen_finalizer},
+        {".<state>", thread->dict},
+        {".<context>", thread->context},
+        {".<trace function>", thread->c_traceobj},
+        {".<profile function>", thread->c_profileobj},
+        {".<async generator hook>", thread->async_gen_firstiter},
+        {".<async generator hook>", thread->async_gen_finalizer},
     };
     for (size_t index = 0; index < Py_ARRAY_LENGTH(fields); index++) {
         if (fields[index].value != NULL) {
-            VISIT(visit(fields[index].name, fields[index].value, context));
+            VISIT(visit(fields[index].step, fields[index].value, context));
         }
     }
     for (_PyErr_StackItem *item = thread->exc_info; item != NULL; item = item->previous_item) {
         if (item->exc_value != NULL) {
-            VISIT(visit("exception being handled", item->exc_value, context));
+            VISIT(visit(".<exception being handled>", item->exc_value, context));
         }
     }
+    return 0;
+}
+
+int ts_visit_private_thread_state(PyThreadState *thread, ts_field_visitor visit, void *context) {
+#if PY_MINOR_VERSION >= 13
+    VISIT(visit(".<event loop>", ((_PyThreadStateImpl *)thread)->asyncio_running_loop, context));
+#endif
+#if PY_MINOR_VERSION >= 14
+    VISIT(visit(".<task>", ((_PyThreadStateImpl *)thread)->asyncio_running_task, context));
+#endif
     return 0;
 }
 

@@ -11,6 +11,12 @@
 extern "C" {
 #endif
 
+#ifdef __GNUC__
+#define ts_prefetch(address) __builtin_prefetch(address)
+#else
+#define ts_prefetch(address) ((void)0)
+#endif
+
 typedef struct _PyInterpreterFrame ts_frame;
 typedef int (*ts_named_visitor)(PyObject *name, PyObject *value, void *context);
 
@@ -54,9 +60,10 @@ PyObject *ts_frame_slot(ts_frame *frame, int index, int *counted);
 int ts_slot_is_cell(ts_frame *frame, int index);
 
 /* What a thread holds besides its frames. */
-int ts_visit_thread_state(PyThreadState *thread,
-                          int (*visit)(const char *name, PyObject *value, void *context),
-                          void *context);
+typedef int (*ts_field_visitor)(const char *step, PyObject *value, void *context);
+int ts_visit_thread_state(PyThreadState *thread, ts_field_visitor visit, void *context);
+/* Its private fields, which a patch release may move: compare these addresses, never read them. */
+int ts_visit_private_thread_state(PyThreadState *thread, ts_field_visitor visit, void *context);
 unsigned long ts_thread_ident(PyThreadState *thread);
 
 /* An instance's dict, or null. Unlike __dict__, this never creates one. */

@@ -102,17 +102,16 @@ cdef extern from "cpython.h":
     ts_frame_info ts_read_frame(ts_frame* frame)
     PyObject* ts_frame_slot(ts_frame* frame, int index, int* counted)
     bint ts_slot_is_cell(ts_frame* frame, int index)
-    int ts_visit_thread_state(
-        PyThreadState* thread,
-        int (*visit)(const char* name, PyObject* value, void* context) except -1,
-        void* context,
-    ) except -1
+    ctypedef int (*ts_field_visitor)(const char* step, PyObject* value, void* context) except -1
+    int ts_visit_thread_state(PyThreadState*, ts_field_visitor, void* context) except -1
+    int ts_visit_private_thread_state(PyThreadState*, ts_field_visitor, void* context) except -1
     unsigned long ts_thread_ident(PyThreadState* thread)
 
     PyObject* ts_instance_dict(PyObject* instance)
     int ts_visit_inline_attributes(PyObject*, ts_named_visitor visit, void* context) except -1
     int ts_visit_string_keys(PyObject* dict, visitproc visit, void* context) except -1
     size_t ts_object_size(PyObject*)
+    void ts_prefetch(const void* address)
     PyObject* ts_weak_referent(PyObject* reference)
 
 

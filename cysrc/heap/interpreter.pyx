@@ -38,6 +38,7 @@ from tensorscope._native.heap.cpython cimport (
     ts_slot_is_cell,
     ts_thread_ident,
     ts_visit_exit_callbacks,
+    ts_visit_private_thread_state,
     ts_visit_thread_state,
     ts_visit_tracked,
 )
@@ -70,9 +71,10 @@ cdef class CollectorPause:
             PyGC_Enable()
 
 
-cdef struct Operand:
-    Node frame
-    PyObject* address
+cdef struct Candidate:
+    Node source
+    PyObject* address  # which may be stale, or no object's
+    const char* step
 
 
 @cython.final
@@ -89,7 +91,7 @@ cdef class Interpreter:
     cdef Heap heap
     cdef Node source
     cdef uint8_t traits
-    cdef Column[Operand] operands
+    cdef Column[Candidate] candidates
     cdef dict frames_holding
 
     def __init__(self, Walk walk not None, bint read_internals=True):
@@ -103,7 +105,7 @@ cdef class Interpreter:
         self.threads = self.read_threads()
         walk.catch_up()
         self.heap.seal(self.heap.node(self.heap))  # it holds the watched object
-        self.recognise_operands()
+        self.recognise_candidates()
         self.recognise_temporaries()
 
     cdef int seed(self) except -1:
@@ -139,6 +141,7 @@ cdef class Interpreter:
         while thread:
             state = self.source = self.heap.append(NULL, 0)
             ts_visit_thread_state(thread, hold_thread_state, <void*>self)
+            ts_visit_private_thread_state(thread, add_candidate, <void*>self)
             frames = []
             frame = ts_innermost_frame(thread)
             while frame:
@@ -158,7 +161,7 @@ cdef class Interpreter:
             if not value or not counted:
                 continue
             if index >= info.live_slots:
-                self.operands.push(Operand(self.source, value))
+                self.candidates.push(Candidate(self.source, value, b".<operand>"))
             elif index >= info.variables:
                 self.hold(value, ".<operand>")
             else:
@@ -170,14 +173,16 @@ cdef class Interpreter:
         self.hold(info.object, ".<frame object>")
         return self.source, <object>info.code, info.line
 
-    cdef int recognise_operands(self) except -1:
-        """Where a stack's depth is unknown, a slot counts if it explains a reference."""
+    cdef int recognise_candidates(self) except -1:
+        """A slot that may be dead, as past a stack's top, counts if it explains a reference."""
         cdef size_t index
+        cdef Candidate candidate
         cdef Node node
-        for index in range(self.operands.size):
-            node = self.heap.lookup(self.operands[index].address)
+        for index in range(self.candidates.size):
+            candidate = self.candidates[index]
+            node = self.heap.lookup(candidate.address)
             if node != NONE and self.heap.unexplained[node] > 0:
-                self.infer(self.operands[index].frame, node, ".<operand>")
+                self.infer(candidate.source, node, candidate.step.decode())
         return 0
 
     cdef int infer(self, Node frame, Node node, str step) except -1:
@@ -243,8 +248,15 @@ cdef int hold_exit_callback(PyObject* value, void* context) except -1:
     return 0
 
 
-cdef int hold_thread_state(const char* name, PyObject* value, void* context) except -1:
-    (<Interpreter>context).hold(value, f"<{name.decode()}>")
+cdef int hold_thread_state(const char* step, PyObject* value, void* context) except -1:
+    (<Interpreter>context).hold(value, step.decode())
+    return 0
+
+
+cdef int add_candidate(const char* step, PyObject* value, void* context) except -1:
+    cdef Interpreter interpreter = <Interpreter>context
+    if value:
+        interpreter.candidates.push(Candidate(interpreter.source, value, step))
     return 0
 
 

@@ -44,6 +44,10 @@ cdef struct Extension:
     uint32_t words
 
 
+cdef enum:
+    BATCH = 32
+
+
 @cython.final
 cdef class Walk:
     cdef readonly Heap heap
@@ -60,11 +64,15 @@ cdef class Walk:
     # About the object being read.
     cdef uint64_t size
     cdef uint8_t edge_flags
+    cdef PyObject* batch[BATCH]
+    cdef int batched
 
     cdef uint32_t numpy_origin, numpy_bound_origin, python_origin
 
     cdef TypeFacts facts_of(self, Type* type) except *
     cdef int refer(self, PyObject* child) except -1
+    cdef int refer_soon(self, PyObject* child) except -1
+    cdef int refer_to_batch(self) except -1
     cdef int read_items(self, PyObject* sequence) except -1
     cdef int read(self, Node node, PyObject* pointer) except -1
     cdef int read_generator(self, PyObject* generator) except -1

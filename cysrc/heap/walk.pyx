@@ -37,6 +37,7 @@ from tensorscope._native.heap.cpython cimport (
     ts_generator_exception,
     ts_generator_is_running,
     ts_object_size,
+    ts_prefetch,
     ts_read_frame,
     ts_visit_string_keys,
     ts_weak_referent,
@@ -125,6 +126,8 @@ cdef class Walk:
         cdef Heap heap = self.heap
         cdef size_t node = node_count(heap.references)
         while node < heap.objects.size:
+            if node + 8 < heap.objects.size:
+                ts_prefetch(heap.objects[node + 8])
             if heap.objects[node]:
                 self.read(node, heap.objects[node])
             heap.references.end_node()
@@ -166,13 +169,27 @@ cdef class Walk:
         self.heap.references.targets.push(node)
         return self.heap.references.flags.push(self.edge_flags)
 
+    cdef int refer_soon(self, PyObject* child) except -1:
+        """Most of a walk is spent waiting for memory, so fetch several children at once."""
+        ts_prefetch(child)
+        self.batch[self.batched] = child
+        self.batched += 1
+        return self.refer_to_batch() if self.batched == BATCH else 0
+
+    cdef int refer_to_batch(self) except -1:
+        cdef int index, count = self.batched
+        self.batched = 0
+        for index in range(count):
+            self.refer(self.batch[index])
+        return 0
+
     cdef int read_items(self, PyObject* sequence) except -1:
         """tp_traverse goes backward, and paths would then name the last item of many."""
         cdef PyObject** items = PySequence_Fast_ITEMS(sequence)
         cdef Py_ssize_t index
         for index in range(Py_SIZE(sequence)):
             if items[index]:
-                self.refer(items[index])
+                self.refer_soon(items[index])
         return 0
 
     cdef int read(self, Node node, PyObject* pointer) except -1:
@@ -191,11 +208,12 @@ cdef class Walk:
             type.tp_traverse(pointer, refer_to_child, <void*>self)
         elif facts.family == CLASS_OBJECT and (<Type*>pointer).tp_dict:
             self.refer((<Type*>pointer).tp_dict)
-        self.size += ts_object_size(pointer)
-
         if facts.family == DICT:
             ts_visit_string_keys(pointer, refer_to_child, <void*>self)
-        elif facts.family == SET:
+        self.refer_to_batch()
+        self.size += ts_object_size(pointer)
+
+        if facts.family == SET:
             if (<PySetObject*>pointer).mask > 7:  # or the table is inside the object
                 self.size += ((<PySetObject*>pointer).mask + 1) * 2 * sizeof(void*)
         elif facts.family == CLASS_OBJECT:
@@ -296,7 +314,7 @@ cdef class Walk:
 
 
 cdef int refer_to_child(PyObject* child, void* walk) except -1:
-    return (<Walk>walk).refer(child)
+    return (<Walk>walk).refer_soon(child)
 
 
 cdef int refer_to_element(

@@ -65,6 +65,7 @@ def add_threads(scene: Scene, interpreter: Interpreter) -> None:
     heap.link(scene.holder(Holder("module", "atexit")), interpreter.exit_callbacks, "atexit")
     for ident, state, frames in interpreter.threads:
         holder = scene.holder(Holder("thread", _thread_name(ident)))
+        heap.describe(state, Kind("thread"))
         heap.link(holder, state, "")
         waiting = ident != threading.get_ident() and bool(frames) and _may_block(frames[0][1])
         role = Role.WAITING_FRAME if waiting else Role.FRAME

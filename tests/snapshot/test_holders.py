@@ -1,6 +1,7 @@
 """The kinds of holder, and where paths stop."""
 
 import asyncio
+import contextvars
 import ctypes
 import gc
 import json
@@ -118,6 +119,17 @@ def test_what_a_running_event_loop_holds_is_not_native():
     holders = asyncio.run(look())
     assert "MainThread" in holders
     assert "native" not in holders
+
+
+def test_a_context_variable_belongs_to_its_thread():
+    variable = contextvars.ContextVar("batch")
+    token = variable.set(allocate())
+    try:
+        snapshot, buffer = only_buffer({}, SIZE)
+    finally:
+        variable.reset(token)
+    assert buffer.holders == (ts.Holder("thread", "MainThread"),)
+    assert snapshot.why(buffer).paths[0].summary.startswith("<thread>.<context>")
 
 
 def test_the_callers_locals_are_held_by_its_thread():
