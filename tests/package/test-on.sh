@@ -23,14 +23,6 @@ portable)
     ;;
 esac
 
-python=python$version
-if ! "$python" -c "" 2>/dev/null; then
-    prefix=$PWD/build/python-$version
-    python=$prefix/bin/python
-    [ -x "$python" ] ||
-        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "python=$version"
-fi
-
 # Outside the checkout, whose settings pytest would otherwise find too.
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
@@ -38,6 +30,14 @@ git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar 
 # What Cython has generated serves every interpreter.
 mkdir "$copy/build"
 find build -maxdepth 1 -name 'cython-*' -exec cp -a {} "$copy/build" \; 2>/dev/null || true
+
+python=python$version
+if ! "$python" -c "" 2>/dev/null; then
+    prefix=$PWD/build/python-$version
+    python=$prefix/bin/python
+    [ -x "$python" ] ||
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "python=$version"
+fi
 
 "$python" -m venv "$copy/.venv"
 # shellcheck disable=SC2086
