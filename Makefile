@@ -33,6 +33,11 @@ test-core: setup-test-core ## Run the tests that need no optional library
 suite-%:
 	$(PYTHON) -m pytest -q tests/$* --ignore tests/browser/pages
 
+# Here even each file has a process, as they load different large libraries.
+suite-inplace suite-libraries: suite-%:
+	@status=0; for file in tests/$*/test_*.py; do \
+		$(PYTHON) -m pytest -q $$file || status=1; done; exit $$status
+
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow -n $(JOBS) -rP tests/inplace/test_random_writes.py
 	$(PYTHON) -m pytest -m slow tests/pytorch

@@ -10,6 +10,8 @@ from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 TIMEOUT = 180
+# An expression for the holders of a kernel's largest buffer.
+HOLDERS = "sorted(str(h) for h in __import__('tensorscope').snapshot().buffers[0].holders)"
 
 
 @dataclass

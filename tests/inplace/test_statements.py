@@ -38,7 +38,7 @@ def build(run):
     def build(source):
         namespace = run("import numpy as np, types, tensorscope as ts\na = np.arange(1.0, 13)")
         for alias, module in IMPORTS.items():
-            if f"{alias}." in source:
+            if f"{alias}." in source or f"[{module}]" in source:  # as in a pandas dtype
                 namespace[alias] = library(module)
         run(source)
         gc.collect()
