@@ -34,7 +34,7 @@ suite-%:
 	$(PYTHON) -m pytest -q tests/$* --ignore tests/browser/pages
 
 # Here even each file has a process, as they load different large libraries.
-suite-inplace suite-libraries: suite-%:
+suite-inplace suite-libraries suite-findings: suite-%:
 	@status=0; for file in tests/$*/test_*.py; do \
 		$(PYTHON) -m pytest -q $$file || status=1; done; exit $$status
 

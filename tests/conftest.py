@@ -1,4 +1,5 @@
 import gc
+import signal
 import sys
 import textwrap
 
@@ -6,6 +7,12 @@ import pytest
 from kernels import Kernel
 
 _frozen_modules = set()
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup():
