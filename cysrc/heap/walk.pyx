@@ -126,7 +126,7 @@ cdef class Walk:
         cdef Heap heap = self.heap
         cdef size_t node = node_count(heap.references)
         while node < heap.objects.size:
-            if node + 8 < heap.objects.size:
+            if node + 8 < heap.objects.size:  # far enough ahead to arrive in time
                 ts_prefetch(heap.objects[node + 8])
             if heap.objects[node]:
                 self.read(node, heap.objects[node])

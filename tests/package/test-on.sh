@@ -27,7 +27,8 @@ esac
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -x -C "$copy"
-# What Cython has generated serves every interpreter.
+# What Cython has generated serves every interpreter. Copy it first: in CI, a build that starts
+# beside this script is soon writing there.
 mkdir "$copy/build"
 find build -maxdepth 1 -name 'cython-*' -exec cp -a {} "$copy/build" \; 2>/dev/null || true
 
