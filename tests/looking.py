@@ -1,6 +1,9 @@
 """Short ways to ask a snapshot about a test's namespace."""
 
 import gc
+import subprocess
+import sys
+import textwrap
 
 import tensorscope as ts
 
@@ -30,3 +33,11 @@ def holders_of(namespace, nbytes):
 def paths_to(namespace, nbytes):
     snapshot, buffer = only_buffer(namespace, nbytes)
     return sorted(path.expression for path in snapshot.why(buffer).paths)
+
+
+def in_new_process(source, **options):
+    """What the source prints."""
+    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -2,7 +2,8 @@
 """Read where an Arrow stream's buffers lie, through the Arrow C data interface.
 
 The interface gives no sizes, so they are worked out from lengths and types. They are lower bounds:
-a slice says nothing of the elements after it.
+a slice says nothing of the elements after it. Exporting reads offsets and bitmaps, so the caller
+must know that those have not been lost from a mapped file.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -89,7 +90,7 @@ cdef bint is_or_contains_extension(Schema* schema) except -1:
     for index in range(schema.n_children):
         if is_or_contains_extension(schema.children[index]):
             return True
-    return False
+    return schema.dictionary != NULL and is_or_contains_extension(schema.dictionary)
 
 
 def stream_spans(capsule):

@@ -24,7 +24,7 @@ def link_hidden_fields(Walk walk not None):
     for index in range(walk.extensions.size):
         extension = walk.extensions[index]
         words = <void**>heap.objects[extension.node]
-        for word in range(2, extension.words):
+        for word in range(2, extension.words if words else 0):
             target = heap.lookup(words[word])
             if target == NONE:
                 target = heap.lookup_unpinned(words[word])

@@ -3,6 +3,8 @@
 """Start the walk from what the interpreter holds: the collector's lists and the running threads."""
 
 import gc
+import os
+from _thread import get_ident
 
 cimport cython
 from cpython.object cimport PyObject
@@ -26,6 +28,7 @@ from tensorscope._native.heap.cpython cimport (
     PyThreadState_Get,
     PyThreadState_Next,
     PyTuple_Check,
+    derives_from,
     ts_allocation_count,
     ts_calling_frame,
     ts_frame,
@@ -53,22 +56,46 @@ cdef extern from "Python.h":
     int CO_OPTIMIZED
 
 
+# By thread, how many pauses it has open. The last one to end restores the collector.
+cdef dict open_pauses = {}
+cdef bint was_enabled = False
+
+
 @cython.final
 cdef class CollectorPause:
     """No collection starts inside the block, nor afterwards because of what it allocated."""
 
-    cdef bint was_enabled
     cdef int allocations
 
     def __enter__(self):
-        self.was_enabled = PyGC_Disable()
+        global was_enabled
+        cdef bint is_enabled = PyGC_Disable()
+        was_enabled = is_enabled or (was_enabled and len(open_pauses) > 0)
+        open_pauses[get_ident()] = open_pauses.get(get_ident(), 0) + 1
         self.allocations = ts_allocation_count() if ts_interpreter_is_readable() else -1
 
     def __exit__(self, *exception):
         if self.allocations >= 0:
             ts_set_allocation_count(min(self.allocations, ts_allocation_count()))
-        if self.was_enabled:
-            PyGC_Enable()
+        open_pauses[get_ident()] -= 1
+        if not open_pauses[get_ident()]:
+            end_pauses_of(get_ident())
+
+
+cdef int end_pauses_of(thread) except -1:
+    del open_pauses[thread]
+    if was_enabled and not open_pauses:
+        PyGC_Enable()
+    return 0
+
+
+def end_pauses_of_other_threads():
+    for thread in open_pauses.keys() - {get_ident()}:
+        end_pauses_of(thread)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=end_pauses_of_other_threads)
 
 
 cdef struct Candidate:
@@ -79,7 +106,10 @@ cdef struct Candidate:
 
 @cython.final
 cdef class Interpreter:
-    """Walks the whole process as one step, during which no other thread runs."""
+    """Walks the whole process as one step, during which no other thread runs.
+
+    `lending` pairs a class with a word of its instances: see `Adapter.lending`.
+    """
 
     # Tuples of a thread's identifier, a node for its state, and its frames from the innermost.
     # Each frame is a tuple of its node, its code and its line.
@@ -87,6 +117,7 @@ cdef class Interpreter:
     cdef readonly object exit_callbacks  # a node
     cdef readonly bint complete  # false if frozen objects and exit callbacks could not be read
     cdef readonly Py_ssize_t watched_refcount
+    cdef readonly dict lent  # by node, the native object of each wrapper that was let go
 
     cdef Heap heap
     cdef Node source
@@ -94,7 +125,7 @@ cdef class Interpreter:
     cdef Column[Candidate] candidates
     cdef dict frames_holding
 
-    def __init__(self, Walk walk not None, bint read_internals=True):
+    def __init__(self, Walk walk not None, tuple lending=(), bint read_internals=True):
         self.heap = walk.heap
         self.frames_holding = {}
         self.complete = read_internals and ts_interpreter_is_readable()
@@ -107,6 +138,31 @@ cdef class Interpreter:
         self.heap.seal(self.heap.node(self.heap))  # it holds the watched object
         self.recognise_candidates()
         self.recognise_temporaries()
+        self.lent = {}
+        for base, word in lending:
+            self.let_go_of_lent(walk, base, word)
+
+    cdef int let_go_of_lent(self, Walk walk, base, size_t word) except -1:
+        cdef size_t index
+        cdef Node node
+        cdef PyObject* pointer
+        for index in range(walk.subjects.size):
+            node = walk.subjects[index].node
+            pointer = self.heap.objects[node]
+            if not pointer or pointer == self.heap.watched_pointer:
+                continue
+            if derives_from(Py_TYPE(pointer), base) and (<size_t*>pointer)[word] & 0xFF == 1:
+                self.lent[node] = (<size_t*>pointer)[word + 1]
+                self.heap.unexplained[node] -= 1
+                self.let_go(node)
+        return 0
+
+    cdef int let_go(self, Node node) except -1:
+        cdef PyObject* pointer = self.heap.objects[node]
+        self.heap.descriptions[node] = Py_TYPE(pointer).tp_name.decode()
+        self.heap.objects[node] = NULL
+        Py_DECREF(pointer)
+        return 0
 
     cdef int seed(self) except -1:
         self.exit_callbacks = self.source = self.heap.append(NULL, 0)
@@ -212,9 +268,7 @@ cdef class Interpreter:
                     self.infer(frame, node, ".<arguments>")
             # Another thread may be filling this one, and would fail if it had a second owner.
             if Py_REFCNT(pointer) == 2 and (PyTuple_Check(pointer) or PyAnySet_Check(pointer)):
-                heap.descriptions[node] = Py_TYPE(pointer).tp_name.decode()
-                heap.objects[node] = NULL
-                Py_DECREF(pointer)
+                self.let_go(node)
         return 0
 
     cdef Node frame_holding_contents(self, Node container) except? 0:
@@ -258,6 +312,13 @@ cdef int add_candidate(const char* step, PyObject* value, void* context) except 
     if value:
         interpreter.candidates.push(Candidate(interpreter.source, value, step))
     return 0
+
+
+def tracked_instances(base):
+    """A loop over gc.get_objects() in Python would pin them all while other threads run."""
+    if not isinstance(base, type):
+        raise TypeError("base must be a class")
+    return [each for each in gc.get_objects() if derives_from(Py_TYPE(<PyObject*>each), base)]
 
 
 def calling_scopes():

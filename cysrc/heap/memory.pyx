@@ -5,8 +5,9 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE
 from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy, strcmp
 
 from tensorscope._native.graph.index cimport NONE
 from tensorscope._native.heap.cpython cimport (
@@ -14,6 +15,7 @@ from tensorscope._native.heap.cpython cimport (
     Py_SIZE,
     Py_TYPE,
     PyBufferProcs,
+    PyType_Check,
     PyType_IsSubtype,
     Type,
     derives_from,
@@ -38,17 +40,13 @@ cdef extern from "Python.h":
 cdef enum:
     PAGE = 4096
     MOST_WORDS = 256
+    MOST_AXES = 64
 
 
 @cython.final
 cdef class Memory:
-    cdef Heap heap
-    cdef Arrays arrays
-    cdef int channel[2]
-    cdef bint is_open
-
     def __init__(self, Heap heap=None, Arrays arrays=None):
-        """`words` needs neither."""
+        """Reading words needs neither."""
         self.heap = Heap() if heap is None else heap
         self.arrays = Arrays(None) if arrays is None else arrays
 
@@ -80,25 +78,79 @@ cdef class Memory:
         cdef size_t index, readable = self.copy(address, words, count)
         return [words[index] if index < readable else 0 for index in range(count)]
 
+    cpdef uintptr_t word(self, uintptr_t address, size_t index) except? 0:
+        """One word of the struct at any address, or 0 if it cannot be read."""
+        cdef uintptr_t word = 0
+        if address:
+            self.copy(address + index * sizeof(uintptr_t), &word, 1)
+        return word
+
+    def can_read(self, uintptr_t address):
+        cdef uintptr_t word
+        return self.copy(address, &word, 1) == 1
+
+    cdef Type* type_at(self, uintptr_t address) except? NULL:
+        """The type of the live object at any address, or null if there is none.
+
+        Freed memory cannot pass for one: the allocator overwrites the reference count with a
+        pointer, or leaves it at zero.
+        """
+        cdef uintptr_t header[2]
+        if self.heap.lookup(<void*>address) != NONE:
+            return Py_TYPE(<PyObject*>address)
+        if self.copy(address, header, 2) < 2 or not 0 < header[0] < IMMORTAL:
+            return NULL
+        return self.as_class(header[1])
+
+    cdef Type* as_class(self, uintptr_t address) noexcept:
+        if self.heap.lookup(<void*>address) == NONE or not PyType_Check(<PyObject*>address):
+            return NULL
+        return <Type*>address
+
+    def object_at(self, uintptr_t address):
+        """The object that a native struct refers to by this address, or None if it is gone."""
+        return <object><PyObject*>address if self.type_at(address) else None
+
     def exporter_at(self, uintptr_t address, uintptr_t data):
         """The node of the array or bytes at `address`, if there is one and it covers `data`.
 
-        This finds objects that only native code refers to. Freed memory cannot pass for one: the
-        allocator overwrites the reference count with a pointer, or leaves it at zero.
+        This finds objects that only native code refers to. The address may be a mere guess.
         """
-        cdef uintptr_t header[2]
         cdef PyObject* pointer = <PyObject*>address
-        if self.heap.lookup(pointer) == NONE:
-            if self.copy(address, header, 2) < 2 or not 0 < header[0] < IMMORTAL:
-                return None
-            if <Type*>header[1] not in (self.arrays.type, &PyBytes_Type, &PyByteArray_Type):
-                return None
-            if not header[1]:
-                return None
+        if self.heap.lookup(pointer) == NONE and not self.is_whole_exporter(address):
+            return None
         cdef Span span = self.span(pointer)
         if not span.address <= data < span.address + span.nbytes:
             return None
         return discover(self.heap, pointer)
+
+    cdef bint is_whole_exporter(self, uintptr_t address) except -1:
+        """A number beside a class, as in a tuple, looks like an object's header too."""
+        cdef Type* type = self.type_at(address)
+        cdef uintptr_t words[MOST_WORDS]
+        cdef size_t count
+        cdef Array array
+        if not type or type not in (self.arrays.type, &PyBytes_Type, &PyByteArray_Type):
+            return False
+        count = type.tp_basicsize // sizeof(uintptr_t)
+        if self.copy(address, words, count) < count:
+            return False
+        if type != self.arrays.type:
+            return True
+        memcpy(&array, words, sizeof(Array))
+        if not 0 <= array.ndim <= MOST_AXES or not self.is_dtype(<uintptr_t>array.dtype):
+            return False
+        count = array.ndim
+        return count == self.copy(<uintptr_t>array.shape, words, count) == self.copy(
+            <uintptr_t>array.strides, words, count
+        )
+
+    cdef bint is_dtype(self, uintptr_t address) except -1:
+        # The common ones are immortal, so their count says nothing.
+        cdef Type* type = self.as_class(self.word(address, 1))
+        while type and strcmp(type.tp_name, b"numpy.dtype"):
+            type = type.tp_base
+        return type != NULL
 
     def span_of_node(self, Py_ssize_t node):
         """The address and size of what an array or bytes covers. The size is 0 for other nodes."""
@@ -126,14 +178,15 @@ cdef class Memory:
 
 
 def trusted_word(uintptr_t address, size_t index):
-    """One word of a struct that a library has just vouched for."""
+    """One word of a struct, unchecked. docs/architecture.md says when that is allowed."""
     return (<uintptr_t*>address)[index]
 
 
-def trusted_words(uintptr_t address, size_t count):
-    """The words at an address that a library has just vouched for. This makes no system call."""
-    cdef size_t index
-    return [(<uintptr_t*>address)[index] for index in range(count)]
+def words_of(instance):
+    """The words of an object's own struct, from its reference count on."""
+    cdef uintptr_t* words = <uintptr_t*><PyObject*>instance
+    cdef size_t index, count = Py_TYPE(<PyObject*>instance).tp_basicsize // sizeof(uintptr_t)
+    return [words[index] for index in range(count)]
 
 
 def exported_span(exporter, base):
@@ -156,3 +209,8 @@ def open_capsule(capsule):
     """A capsule's name and the address that it holds."""
     cdef const char* name = PyCapsule_GetName(capsule)
     return <bytes>name if name else b"", <uintptr_t>PyCapsule_GetPointer(capsule, name)
+
+
+def new_capsule(uintptr_t address):
+    """An address in the form that pybind11 takes for a `void*`."""
+    return PyCapsule_New(<void*>address, NULL, NULL)

@@ -7,7 +7,13 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport HIDDEN, NONE, VIEW, Node
 from tensorscope._native.heap.address_map cimport AddressMap
+from tensorscope._native.heap.memory cimport Memory
 from tensorscope._native.heap.table cimport Heap
+
+cdef enum:
+    STRUCT_WORDS = 8
+    # A count beyond this was read from freed memory.
+    MOST_USERS = 1 << 24
 
 
 cdef struct Storage:
@@ -25,24 +31,29 @@ cdef struct Use:
 
 @cython.final
 cdef class StorageTable:
-    """`words` say where a struct keeps its data, its deleter's argument and its size.
+    """`words` say where a struct keeps its count, its data, its deleter's argument and its size.
 
-    Without them, no struct is read and no user is counted. `use_count` is given an address.
+    Without them, no struct is read.
     """
 
     cdef Heap heap
-    cdef object description, use_count, words
+    cdef Memory memory
+    cdef object description, words
     cdef str library
     cdef dict devices, origins
     cdef AddressMap numbers  # index in `storages`, from 1
     cdef Column[Storage] storages
     cdef Column[Use] uses
 
-    def __init__(self, Heap heap not None, str library not None, description, use_count, words):
+    def __init__(
+        self, Heap heap not None, Memory memory not None, str library not None, description, words
+    ):
+        if words is not None and not 0 <= min(words) <= max(words) < STRUCT_WORDS:
+            raise ValueError("the struct is longer than expected")
         self.heap = heap
+        self.memory = memory
         self.library = library
         self.description = description
-        self.use_count = use_count
         self.words = words
         self.devices = {}
         self.origins = {}
@@ -57,26 +68,32 @@ cdef class StorageTable:
         return &self.storages[number - 1]
 
     cpdef bint read(self, uintptr_t address, str device) except -1:
-        """Add a live struct that allocated its own memory. Returns whether it is now known."""
-        cdef uintptr_t* fields = <uintptr_t*>address
-        cdef size_t data, context, nbytes
-        if self.numbers.get(fields):
+        """Add a struct that allocated its own memory. Returns whether it is now known."""
+        cdef uintptr_t fields[STRUCT_WORDS]
+        cdef size_t count, data, context, nbytes
+        if self.numbers.get(<void*>address):
             return True
-        if not address or self.words is None:
+        if self.words is None or self.memory.copy(address, fields, STRUCT_WORDS) < STRUCT_WORDS:
             return False
-        data, context, nbytes = self.words
+        count, data, context, nbytes = self.words
         if fields[data] != fields[context]:
             return False
-        self.add(address, device, fields[data], fields[nbytes], True)
+        self.add(address, device, fields[data], fields[nbytes], <uint32_t>fields[count], True)
         return True
 
-    cpdef add(self, uintptr_t address, str device, uint64_t data, uint64_t nbytes, bint owns):
+    cpdef add(
+        self,
+        uintptr_t address,
+        str device,
+        uint64_t data,
+        uint64_t nbytes,
+        uint32_t users,
+        bint owns,
+    ):
         """Returns the new node, or None for a struct without memory."""
         number = self.devices.setdefault(device, len(self.devices))
-        # Counted now: another thread may free the struct before the counts are compared.
-        users = 0 if self.words is None else self.use_count(address)
         cdef Storage storage = Storage(NONE, number, data, nbytes, users)
-        if data and nbytes:
+        if data and nbytes and (self.words is None or 0 < users < MOST_USERS):
             storage.node = self.heap.append(NULL, 0)
             self.heap.descriptions[storage.node] = self.description
             if owns:

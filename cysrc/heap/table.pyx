@@ -14,8 +14,8 @@ IMMORTAL_COUNT = IMMORTAL
 cdef class Heap:
     """Use it in a `with` block.
 
-    Every object in the table is pinned until the block ends. Adapters are Python code, so other
-    threads run between them, and would otherwise free objects that the table points to.
+    Every object in the table is pinned until the block ends. Native code in other threads runs on
+    during a capture, and would otherwise free objects that the table points to.
     """
 
     def __cinit__(self):
@@ -71,7 +71,7 @@ cdef class Heap:
         return found - 1 if found and self.objects[found - 1] == address else NONE
 
     cdef Node lookup_unpinned(self, const void* address) noexcept:
-        """The node of the tuple or set at this address, if the walk had to let go of it."""
+        """The node of the object at this address, if the walk had to let go of it."""
         cdef uint32_t found = self.nodes.get(address)
         return found - 1 if found and not self.objects[found - 1] else NONE
 
@@ -98,6 +98,13 @@ cdef class Heap:
         Py_INCREF(<PyObject*>target)
         self.nodes.slot(<PyObject*>target)[0] = node + 1
         return node
+
+    def pin(self, Py_ssize_t node, target):
+        """Give a node its object back, if the walk had to let go of that."""
+        self.check(node)
+        if self.lookup_unpinned(<PyObject*>target) == node:
+            self.objects[node] = <PyObject*>target
+            Py_INCREF(<PyObject*>target)
 
     def virtual(self, description):
         """A new node that has no Python object."""

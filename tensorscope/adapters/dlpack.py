@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorscope._native.heap.memory import open_capsule
+from tensorscope.adapters.devices import first_byte
 from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.errors import UnsupportedError
 from tensorscope.model.graph import Kind, Role
 
 
@@ -30,7 +32,11 @@ _LAYOUTS = {
     b"numpy_dltensor_versioned": _VERSIONED,
 }
 _DL_TENSOR = struct.Struct("QiiiBBHQQQ")
-_GPUS = {2: "cuda", 8: "mps", 10: "cuda", 14: "xpu"}  # torch calls ROCm devices cuda too
+_MAJOR_VERSION = 1  # another may lay the tensor out differently
+_MOST_AXES = 64
+# Pinned memory is the host's. torch calls ROCm devices cuda too.
+_HOST = (1, 3, 11)
+_DEVICES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "mps", 10: "cuda", 13: "cuda", 14: "xpu"}
 
 
 class DlpackAdapter(Adapter):
@@ -41,19 +47,26 @@ class DlpackAdapter(Adapter):
         return {type(datetime.datetime_CAPI): self._read_capsule}
 
     def _read_capsule(self, node: int, capsule: object) -> None:
-        name, address = open_capsule(capsule)
-        layout = _LAYOUTS.get(name)
+        label, address = open_capsule(capsule)
+        layout = _LAYOUTS.get(label)
         if layout is None:
             return
         scene = self.scene
         words = scene.memory.words(address, 10)
+        if layout is _VERSIONED and words[0] & 0xFFFFFFFF != _MAJOR_VERSION:
+            raise UnsupportedError(
+                f"A capsule of DLPack {words[0] & 0xFFFFFFFF} could not be read."
+            )
         fields = _DL_TENSOR.unpack(struct.pack("6Q", *words[layout.tensor : layout.tensor + 6]))
         data, device_type, device_id, ndim, _, bits, lanes, shape, strides, offset = fields
-        device = f"{_GPUS[device_type]}:{device_id}" if device_type in _GPUS else "cpu"
+        if not 0 <= ndim <= _MOST_AXES:
+            raise ValueError("the capsule's tensor is damaged")
+        name = _DEVICES.get(device_type, f"dlpack{device_type}")
+        device = "cpu" if device_type in _HOST else f"{name}:{device_id}"
         itemsize = max(bits * lanes // 8, 1)
         sizes = self._signed(shape, ndim)
         nbytes = math.prod(sizes) * itemsize
-        start = end = data + offset
+        start = end = first_byte(device, data) + offset
         if strides and nbytes:
             for size, stride in zip(sizes, self._signed(strides, ndim), strict=True):
                 start += min((size - 1) * stride, 0) * itemsize

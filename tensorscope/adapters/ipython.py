@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tensorscope._native.heap.interpreter import tracked_instances
+from tensorscope._native.tensor import records
+from tensorscope.adapters.cells import cell_numbers
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.stored import imported, is_instance, stored_attributes
 from tensorscope.model.findings import OUT, TRACEBACK, Holder
@@ -16,6 +18,11 @@ _IPYTHON = Holder("module", "IPython")
 _RECENT = ("_", "__", "___")
 _NUMBERED = re.compile(r"_\d+")
 _SHELL_NAMES = re.compile(r"In|Out|_[iod]h|_i+|_i\d+|exit|quit|get_ipython|open")
+# Colab keeps the last data frame that was displayed, for the buttons beside it.
+_COLAB_FRAMES = (
+    ("google.colab._interactive_table_hint_button", "_last_noninteractive_df"),
+    ("google.colab._quickchart_hint_button", "_df_cache", "_last_noninteractive_df"),
+)
 
 # An entry of a dict, or an attribute of an object, with an expression for it.
 _Place = tuple[Any, str, str]
@@ -26,6 +33,14 @@ def active_shell() -> Any:
     module = imported("IPython.core.interactiveshell")
     shell_class = stored_attributes(module).get("InteractiveShell")
     return None if shell_class is None else shell_class._instance
+
+
+def cell_of(file: str) -> int | None:
+    shell = active_shell()
+    return None if shell is None else cell_numbers(shell).get(file)
+
+
+records.find_cells_with(cell_of)
 
 
 def default_namespace() -> dict[str, Any]:
@@ -48,28 +63,38 @@ class IPythonAdapter(Adapter):
         return self._cells.get(filename)
 
     def _read_shell(self, node: int, shell: Any) -> None:
-        scene, heap = self.scene, self.scene.heap
-        ipython = scene.holder(_IPYTHON)
-        heap.anchor(node, ipython)
-        heap.link(ipython, node, "get_ipython()")
-        self._cells.update(shell.compile._filename_map)
-        scene.has_magics |= "free" in shell.magics_manager.magics["line"]
+        ipython = self.scene.holder(_IPYTHON)
+        self.scene.heap.anchor(node, ipython)
+        self.scene.heap.link(ipython, node, "get_ipython()")
+        # A shell of another version or make may lack what one of these needs.
+        for read in (self._read_outputs, self._read_exceptions, self._read_cells):
+            with self.scene.tolerating(self):
+                read(shell)
 
+    def _read_outputs(self, shell: Any) -> None:
+        scene, heap = self.scene, self.scene.heap
         if shell.user_ns is scene.namespace:
             names = {*_output_names(shell), *filter(_SHELL_NAMES.fullmatch, shell.user_ns_hidden)}
             scene.reserved_names |= {name for name in names if _is_the_shells(shell, name)}
-        for history in _histories(shell):
+        for expression, history in _histories(shell):
             heap.seal(heap.node(history))
-            for count, value in list(history.items()):
-                if type(count) is int and (entry := heap.find(id(value))) is not None:
-                    heap.link(scene.holder(OUT), entry, f"Out[{count}]")
-        for holder, places in (OUT, _output_places(shell)), (TRACEBACK, _exception_places(shell)):
-            for parent, name, expression in places:
-                scene.reassign(parent, name, holder, expression)
+            for key, value in list(history.items()):
+                if type(key) in (int, str) and (entry := heap.find(id(value))) is not None:
+                    heap.link(scene.holder(OUT), entry, f"{expression}[{key!r}]")
+        for parent, name, expression in _output_places(shell):
+            scene.reassign(parent, name, OUT, expression)
 
+    def _read_exceptions(self, shell: Any) -> None:
+        for parent, name, expression in _exception_places(shell):
+            self.scene.reassign(parent, name, TRACEBACK, expression)
+
+    def _read_cells(self, shell: Any) -> None:
+        heap = self.scene.heap
+        self.scene.has_magics |= "free" in shell.magics_manager.magics["line"]
         # The globals of a script given to %run are the shell's, not each function's.
         for module in shell._main_mod_cache.values():
             heap.anchor(heap.node(vars(module)), heap.node(module))
+        self._cells.update(cell_numbers(shell))
 
     def _read_debugger(self, node: int, debugger: object) -> None:
         traceback = self.scene.holder(TRACEBACK)
@@ -90,9 +115,15 @@ def _output_names(shell: Any) -> list[str]:
     return [*_RECENT, *filter(_NUMBERED.fullmatch, names)]
 
 
-def _histories(shell: Any) -> list[dict[Any, Any]]:
-    found = (shell.history_manager.output_hist, shell.user_ns_hidden.get("_oh"))
-    return list({id(history): history for history in found if type(history) is dict}.values())
+def _histories(shell: Any) -> list[tuple[str, dict[Any, Any]]]:
+    """The dicts of displayed values, each with an expression for it."""
+    found = [("Out", shell.history_manager.output_hist), ("Out", shell.user_ns_hidden.get("_oh"))]
+    for module, *names in _COLAB_FRAMES:
+        value = imported(module)
+        for name in names:
+            value = stored_attributes(value).get(name)
+        found.append((".".join((module, *names)), value))
+    return list({id(each[1]): each for each in found if type(each[1]) is dict}.values())
 
 
 def _output_places(shell: Any) -> Iterator[_Place]:
@@ -119,7 +150,7 @@ def forget_outputs() -> None:
     """Empty the output history, and leave `_` and `Out` ready for the next result."""
     if (shell := active_shell()) is None:
         return
-    for history in _histories(shell):
+    for _, history in _histories(shell):
         history.clear()
     for parent, name, _ in list(_output_places(shell)):
         if type(parent) is dict and name not in _RECENT:
@@ -140,9 +171,8 @@ def forget_exceptions() -> None:
     # A debugger that has been left keeps its last frames, and running frames keep the debugger.
     bdb = imported("bdb")
     if bdb and not is_instance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb):
-        for candidate in gc.get_objects():
-            if is_instance(candidate, bdb.Bdb):
-                _empty_debugger(vars(candidate))
+        for debugger in tracked_instances(bdb.Bdb):
+            _empty_debugger(vars(debugger))
 
 
 def _empty_debugger(state: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from tensorscope.adapters.pointers import is_constructed
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.stored import imported
 from tensorscope.model.graph import Kind, Role
@@ -29,6 +30,8 @@ class MatplotlibAdapter(Adapter):
         self.scene.heap.describe(self.scene.heap.node(figures), kind)
 
     def _read_canvas(self, node: int, renderer: Any) -> None:
+        if not is_constructed(renderer):
+            return
         heap = self.scene.heap
         with memoryview(renderer) as pixels:
             heap.describe(node, Kind("RendererAgg", Role.STORAGE, "a figure's pixels"))

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorscope._native.heap.memory import trusted_words
 from tensorscope._native.heap.ndarray import Arrays
+from tensorscope.adapters.pointers import first_field
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.stored import getter, imported, stored_attributes, type_name
 from tensorscope.model.graph import HIDDEN, Kind, Role
@@ -84,7 +84,7 @@ class NumpyAdapter(Adapter):
 
     def _read_flags(self, node: int, flags: object) -> None:
         # The array is the first field. It is nowhere in the Python interface.
-        address = trusted_words(id(flags) + object.__basicsize__, 1)[0]
+        address = first_field(flags)
         array = self.scene.memory.exporter_at(address, self.scene.memory.words(address, 3)[2])
         if array is not None:
             self.scene.heap.explain(array)

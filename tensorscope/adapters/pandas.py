@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from tensorscope._native.heap.memory import words_of
+from tensorscope.adapters.pointers import is_pointer
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.stored import is_instance, stored_attributes, type_name
 from tensorscope.model.graph import SUBJECT, Kind, Role
@@ -65,7 +67,10 @@ class PandasAdapter(Adapter):
         # The first look-up in an index builds this table, which is often larger than the index.
         heap = self.scene.heap
         heap.describe(node, Kind(type_name(type(table)), Role.STORAGE, "an index's hash table"))
-        if hasattr(table, "sizeof") and len(table) > 1000:
+        is_built = (
+            sum(map(is_pointer, words_of(table)[2:])) > 1
+        )  # its methods, and the table itself
+        if is_built and hasattr(table, "sizeof") and len(table) > 1000:
             heap.own(node, heap.origin("cpu", "pandas"), 0, table.sizeof())
 
 

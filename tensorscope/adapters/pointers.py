@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 
-from tensorscope._native.heap.memory import Memory
+from tensorscope._native.heap.memory import Memory, words_of
 
 WORD = struct.calcsize("P")
 
@@ -20,7 +20,7 @@ Route = tuple[int, ...]
 def follow(memory: Memory, address: int, route: Route) -> int:
     """The word at the end of a route, or 0 if it leaves readable memory."""
     for index in route:
-        address = memory.words(address + index * WORD, 1)[0] if is_pointer(address) else 0
+        address = memory.word(address, index) if is_pointer(address) else 0
     return address
 
 
@@ -58,3 +58,12 @@ def find_route(memory: Memory, start: int, target: int, widths: Sequence[int]) -
 
 def is_pointer(word: int) -> bool:
     return 4096 <= word < 1 << 56 and word % WORD == 0
+
+
+def first_field(instance: object) -> int:
+    return words_of(instance)[object.__basicsize__ // WORD]
+
+
+def is_constructed(instance: object) -> bool:
+    """Whether a pybind11 object has its C++ value. Any method of one that has not can crash."""
+    return is_pointer(first_field(instance))

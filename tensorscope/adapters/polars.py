@@ -68,6 +68,7 @@ class PolarsAdapter(Adapter):
         self._read_columns(node, self._frame([series]))
 
     def _describe_inner(self, node: int, inner: Any) -> None:
+        self.scene.mappings.require_whole_files("Polars' data")
         # A string's estimate leaves out its view, so a slice of strings is never called wasteful.
         dtypes = inner.dtype_strings() if type(inner) is self._frame else [str(inner.dtype())]
         is_fixed = not any(_VARIABLE_WIDTH.search(dtype) for dtype in dtypes)

@@ -22,7 +22,8 @@ class Adapter:
 
     An adapter lives for one capture. It imports nothing, runs none of the user's code (so it reads
     a subclass's attributes through the library's own descriptors), and neither copies nor changes
-    data. Whatever it raises becomes a note in the report.
+    data. Whatever it raises becomes a note in the report. It must not be able to crash:
+    docs/architecture.md has the rules for that.
     """
 
     library: ClassVar[str]
@@ -38,9 +39,20 @@ class Adapter:
         """By base class, what to call with the node and object of each instance."""
         return {}
 
+    def lending(self) -> Mapping[type, int]:
+        """By base class, the word whose first byte is 1 in wrappers that must not be pinned.
+
+        Such a wrapper belongs to its native object, whose address is the next word. Its reader is
+        given None, and finds that address in `scene.lent`.
+        """
+        return {}
+
     def reading(self) -> AbstractContextManager[object]:
         """The context in which readers run."""
         return nullcontext()
+
+    def connect(self) -> None:
+        """Runs after each batch of readers, for links that need the whole batch to be known."""
 
     def add_roots(self) -> None:
         """Give the library's own state to the right holders."""

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
-from tensorscope._native.heap.memory import open_capsule, trusted_word
+from tensorscope._native.heap.memory import open_capsule, trusted_word, words_of
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.pointers import WORD, find_route
 from tensorscope.adapters.protocol import Adapter, Reader
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import imported, is_instance, type_name
+from tensorscope.adapters.stored import getter, imported, is_instance, type_name
 from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
@@ -38,22 +39,24 @@ class PyarrowAdapter(Adapter):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._lib: Any = sys.modules[self.module]
-        # By the address of the C++ buffer. The wrapper keeps that address from being reused.
-        self._buffers: dict[int, tuple[int, object]] = {}
+        # By the address of the C++ buffer: its node, whether it is from a pool, and a wrapper,
+        # which keeps that address from being reused.
+        self._buffers: dict[int, tuple[int, bool, object]] = {}
         # A node, a buffer that it uses, and the array if that holds its values.
         self._views: list[tuple[int, Any, Any]] = []
         self._ranges: list[tuple[int, Footprint]] = []  # of the columns that were not wrapped
 
     def readers(self) -> Mapping[type, Reader]:
         lib = self._lib
-        readers: dict[type, Reader] = {
+        wrappers = {
             lib.Buffer: self._read_buffer,
             lib.Array: self._read_array,
-            lib.ChunkedArray: self._read_columns,
-            lib.RecordBatch: self._read_columns,
-            lib.Table: self._read_columns,
-            lib.RecordBatchReader: self._read_opaque,
+            lib.ChunkedArray: self._read_column,
+            lib.RecordBatch: self._read_batch,
+            lib.Table: self._read_table,
         }
+        readers = {base: _unless_empty(base, read) for base, read in wrappers.items()}
+        readers[lib.RecordBatchReader] = self._read_opaque
         if datasets := imported("pyarrow._dataset"):
             readers[datasets.InMemoryDataset] = self._read_opaque
         return {**readers, type(datetime.datetime_CAPI): self._read_capsule}
@@ -62,15 +65,15 @@ class PyarrowAdapter(Adapter):
     def return_free_memory(cls) -> None:
         sys.modules[cls.module].default_memory_pool().release_unused()
 
-    @cached_property
+    @functools.cached_property
     def _layout(self) -> _Layout:
         sample = self._lib.allocate_buffer(37)
         widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
         wrapped, data = find_route(self.scene.memory, id(sample), sample.address, widths)
-        words = self.scene.memory.words(trusted_word(id(sample), wrapped), 8)
+        words = self.scene.memory.words(words_of(sample)[wrapped], 8)
         return _Layout(wrapped, data, words.index(sample.size), words[0])
 
-    @cached_property
+    @functools.cached_property
     def _has_foreign_types(self) -> bool:
         """Whether wrapping a column might run the methods of somebody's extension type."""
         return any(
@@ -100,34 +103,59 @@ class PyarrowAdapter(Adapter):
             heap.own(node, heap.origin("cpu", "pyarrow"), words[layout.data], words[layout.size])
 
     def _read_array(self, node: int, array: Any) -> None:
-        self._describe(node, array, Role.ARRAY)
-        self._link_array(node, array)
+        self._describe(node, array, self._lib.Array, self._link_array(node, array))
 
-    def _read_columns(self, node: int, value: Any) -> None:
-        lib = self._lib
-        is_column = is_instance(value, lib.ChunkedArray)
-        table = lib.Table.from_batches([value]) if is_instance(value, lib.RecordBatch) else value
+    def _read_column(self, node: int, column: Any) -> None:
+        base = self._lib.ChunkedArray
+        if not self._read_foreign(node, column, lambda: base.__arrow_c_stream__(column)):
+            self._describe(node, column, base, self._link_column(node, column))
 
-        def stream() -> object:
-            # A table's own __arrow_c_stream__ wraps its types, and a reader's does not.
-            return (value if is_column else table.to_reader()).__arrow_c_stream__()
+    def _read_batch(self, node: int, batch: Any) -> None:
+        self._read_columns(
+            node, batch, self._lib.RecordBatch, self._lib.Table.from_batches([batch])
+        )
 
-        if self._has_foreign_types and has_extension_type(stream()):
-            self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
-            for address, nbytes, _ in stream_spans(stream()):
-                self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
-                self._ranges.append((node, Footprint(address, (), (), nbytes)))
-            return
-        self._describe(node, value, Role.TABLE)
-        for column in [value] if is_column else table.columns:
-            for chunk in column.chunks:
-                self._link_array(node, chunk)
+    def _read_table(self, node: int, table: Any) -> None:
+        self._read_columns(node, table, self._lib.Table, table)
 
-    def _link_array(self, node: int, array: Any) -> None:
+    def _read_columns(self, node: int, value: object, base: type, table: Any) -> None:
+        methods = self._lib.Table
+        # A table's own __arrow_c_stream__ wraps its types, and a reader's does not.
+        if not self._read_foreign(
+            node, value, lambda: methods.to_reader(table).__arrow_c_stream__()
+        ):
+            columns = getter(methods, "columns")(table)
+            nbytes = sum(self._link_column(node, column) for column in columns)
+            self._describe(node, value, base, nbytes)
+
+    def _read_foreign(self, node: int, value: object, stream: Callable[[], object]) -> bool:
+        """Read a value through its stream if it has an extension type. Returns whether it has."""
+        if not self._has_foreign_types or not has_extension_type(stream()):
+            return False
+        self.scene.mappings.require_whole_files("Arrow's extension types")
+        self.scene.heap.describe(node, Kind(type_name(type(value)), Role.TABLE), True)
+        for address, nbytes, _ in stream_spans(stream()):
+            self.scene.claim(node, "cpu", address, nbytes, "pyarrow", exact=False)
+            self._ranges.append((node, Footprint(address, (), (), nbytes)))
+        return True
+
+    def _link_column(self, node: int, column: Any) -> int:
+        chunks = getter(self._lib.ChunkedArray, "chunks")(column)
+        return sum(self._link_array(node, chunk) for chunk in chunks)
+
+    def _link_array(self, node: int, array: Any) -> int:
+        """Returns how much of its buffers the array uses."""
+        nbytes, is_pooled = 0, True
         for position, buffer in enumerate(self._buffers_of(array)):
             if buffer is not None:
-                self._link(node, buffer)
+                is_pooled &= self._link(node, buffer)
+                nbytes += buffer.size
                 self._views.append((node, buffer, array if position == 1 else None))
+        # The exact figure is read from the offsets, which a mapped file may have lost.
+        if is_pooled or self._lib._is_primitive(array.type.id):
+            with suppress(NotImplementedError, TypeError):  # for some types and devices
+                return int(getter(self._lib.Array, "nbytes")(array))
+        return nbytes
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         yield from self._ranges
@@ -145,13 +173,9 @@ class PyarrowAdapter(Adapter):
                 address, nbytes = address + array.offset * width, len(array) * width
             yield node, Footprint(address, (), (), nbytes)
 
-    def _describe(self, node: int, value: Any, role: Role) -> None:
-        name = type_name(type(value))
-        try:
-            nbytes = max(value.nbytes, 1)
-        except NotImplementedError:  # for some types and devices
-            nbytes = 0
-        kind = Kind(name, role, f"Arrow {name}[{len(value)}]", nbytes, copy=_COPY)
+    def _describe(self, node: int, value: object, base: Any, nbytes: int) -> None:
+        name, role = type_name(type(value)), Role.ARRAY if base is self._lib.Array else Role.TABLE
+        kind = Kind(name, role, f"Arrow {name}[{base.__len__(value)}]", max(nbytes, 1), copy=_COPY)
         self.scene.heap.describe(node, kind, True)
 
     def _buffers_of(self, array: Any) -> Iterator[Any]:
@@ -172,17 +196,18 @@ class PyarrowAdapter(Adapter):
         elif is_instance(array, lib.BaseListArray):
             yield from self._dictionaries_of(array.values)
 
-    def _link(self, node: int, buffer: Any) -> None:
+    def _link(self, node: int, buffer: Any) -> bool:
+        """Returns whether the memory is from one of Arrow's pools."""
         while buffer.parent is not None:
             buffer = buffer.parent
-        address = trusted_word(id(buffer), self._layout.wrapped)
+        address = words_of(buffer)[self._layout.wrapped]
         if address not in self._buffers:
             scene = self.scene
             buffer_node = scene.heap.virtual(_BUFFER)
-            self._buffers[address] = buffer_node, buffer
             vtable = trusted_word(address, 0)
             device = "cpu" if buffer.is_cpu else f"cuda:{buffer.device.device_id}"
             pooled = vtable == self._layout.pool_vtable
+            self._buffers[address] = buffer_node, pooled, buffer
             owner = None
             if not pooled and buffer.size:
                 owner = scene.find_owner(address, device, buffer.address, vtable, _BUFFER_WORDS)
@@ -195,4 +220,22 @@ class PyarrowAdapter(Adapter):
                 exact=pooled,
                 owner=owner,
             )
-        self.scene.heap.link(node, self._buffers[address][0], "", HIDDEN | VIEW)
+        buffer_node, pooled, _ = self._buffers[address]
+        self.scene.heap.link(node, buffer_node, "", HIDDEN | VIEW)
+        return pooled
+
+
+def _unless_empty(base: type, read: Reader) -> Reader:
+    """A wrapper has no C++ object before it is built, or after `to_pandas(self_destruct=True)`.
+
+    Nearly any call on it then crashes.
+    """
+    word = _pointer_word(base)
+    return lambda node, value: read(node, value) if words_of(value)[word] else None
+
+
+@functools.cache
+def _pointer_word(base: Any) -> int:
+    """The pointer is the first field that a blank instance leaves null, weak references aside."""
+    words = enumerate(words_of(base.__new__(base)))
+    return next(i for i, word in words if not word and i * WORD != base.__weakrefoffset__)

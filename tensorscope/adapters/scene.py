@@ -5,19 +5,25 @@ from __future__ import annotations
 import os.path
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorscope._native.heap.memory import Memory
 from tensorscope._native.heap.table import Heap
+from tensorscope.adapters.mappings import Mappings
 from tensorscope.adapters.pointers import Route, follow, routes_from
 from tensorscope.adapters.stored import stored_attributes, type_name
+from tensorscope.adapters.versions import title_of
+from tensorscope.errors import UnsupportedError
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
 
 if TYPE_CHECKING:
-    from tensorscope.adapters.protocol import Adapter
+    from tensorscope.adapters.protocol import Adapter, Reader
 
+# All else that a library raises is survived, even a panic in Rust, which is no Exception.
+FATAL = (MemoryError, KeyboardInterrupt, SystemExit)
 # A search for an owner costs up to a millisecond, so a kind of struct that has none is given up on.
 _SEARCHES_PER_SIGNATURE = 3
 
@@ -44,8 +50,10 @@ class Scene:
         self.holders: dict[Holder, int] = {}
         self.claims: list[Claim] = []
         self.notes: dict[str, None] = {}
+        self.unread_packages: set[str] = set()  # those whose adapters could not even start
         # Names in the namespace that are not the user's variables.
         self.reserved_names: set[str] = set()
+        self.lent: dict[int, int] = {}  # see `Adapter.lending`
         self.has_magics = False
         self.caller: tuple[int, CodeType] | None = None  # the frame that called us
         self._owner_routes: dict[object, list[Route | None]] = {}
@@ -54,19 +62,38 @@ class Scene:
         self.notes[text] = None
 
     @contextmanager
-    def tolerating(self, library: str) -> Iterator[None]:
+    def tolerating(self, adapter: Adapter | type[Adapter]) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
+        except FATAL:
             raise
-        except Exception as error:
-            self.note_failure(library, error)
+        except BaseException as error:
+            self._note_failure(adapter, error)
 
-    def note_failure(self, library: str, error: BaseException) -> None:
+    def read_each(self, adapter: Adapter, read: Reader, nodes: list[int]) -> None:
+        """One object that cannot be read costs none of the others."""
+        object_of = self.heap.object
+        for node in nodes:
+            try:
+                read(node, object_of(node))
+            except FATAL:
+                raise
+            except BaseException as error:
+                self._note_failure(adapter, error)
+
+    def _note_failure(self, adapter: Adapter | type[Adapter], error: BaseException) -> None:
+        if isinstance(error, UnsupportedError):
+            self.note(str(error))
+            return
         self.note(
-            f"Some {library} objects could not be read ({type_name(type(error))}), "
+            f"Some {adapter.library} objects could not be read ({type_name(type(error))}) in "
+            f"{title_of(adapter.library, adapter.module)}, "
             "so memory that they hold may be missing or shown as native."
         )
+
+    @cached_property
+    def mappings(self) -> Mappings:
+        return Mappings()
 
     # Holders
 

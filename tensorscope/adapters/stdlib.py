@@ -23,9 +23,9 @@ from types import (
 from typing import Any
 
 from tensorscope._native.heap.labels import code_of
-from tensorscope._native.heap.memory import exported_span, trusted_words
+from tensorscope._native.heap.memory import exported_span
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.pointers import WORD
+from tensorscope.adapters.pointers import WORD, first_field
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.stored import getter, imported, is_instance, stored_attributes, type_name
 from tensorscope.model.findings import TRACEBACK, Holder
@@ -127,7 +127,7 @@ class StdlibAdapter(Adapter):
 
     def _read_bytes_io(self, node: int, stream: io.BytesIO) -> None:
         # It keeps a bytes object first in its struct. getbuffer() would copy one that is shared.
-        address = trusted_words(id(stream) + object.__basicsize__, 1)[0]
+        address = first_field(stream)
         contents = self.scene.memory.exporter_at(address, address + bytes.__basicsize__ - 1)
         if contents is not None and not self.scene.heap.refers(node, contents):
             self.scene.heap.explain(contents)

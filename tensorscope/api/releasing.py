@@ -36,7 +36,7 @@ def free(*kinds: str, dry_run: bool = False) -> Freed:
     if dry_run or not kinds:
         return Freed(*predict(before, {*chosen, "cycle"}), 0, True, before.heap.notes, each)
 
-    release(chosen)
+    notes = release(chosen)
     resident = process.resident_bytes()
     after = Ledger(capture(default_namespace()))
     return Freed(
@@ -44,7 +44,7 @@ def free(*kinds: str, dry_run: bool = False) -> Freed:
         object_bytes=predict(before, {*chosen, "cycle"})[1],
         returned_bytes=before.heap.process.resident_bytes - resident,
         dry_run=False,
-        notes=after.heap.notes,
+        notes=(*notes, *after.heap.notes),
         _kinds=each,
     )
 

@@ -30,6 +30,6 @@ def inplace(statement: str, *, namespace: dict[str, Any] | None = None) -> Inpla
             fix=answer.fix,
             reusable=answer.reusable,
             blockers=answer.blockers,
-            notes=(*facts.notes, *heap.notes),
+            notes=tuple(dict.fromkeys((*facts.notes, *heap.notes))),
             _strips=answer.strips,
         )

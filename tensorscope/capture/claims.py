@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from tensorscope.adapters.mappings import Mappings
 from tensorscope.adapters.scene import Claim, Scene
-from tensorscope.capture.mappings import Mappings
 from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, VIEW, Kind, Role
 
 _BUFFER = Kind("buffer", Role.STORAGE)
@@ -43,7 +43,7 @@ def add_loans(scene: Scene, loans: list[tuple[int, int, int]]) -> None:
 def resolve_claims(scene: Scene) -> None:
     if not scene.claims:
         return
-    mappings = Mappings()
+    mappings = scene.mappings
     by_device: dict[str, list[Claim]] = defaultdict(list)
     for claim in scene.claims:
         if claim.device == "cpu" and (first := mappings.canonical(claim.address)) != claim.address:
@@ -78,7 +78,7 @@ def _lenders(scene: Scene) -> Iterator[tuple[int, str, int, int]]:
         if claim.exact and heap.unexplained_count(claim.node):
             yield claim.node, claim.device, claim.address, claim.nbytes
     for adapter in scene.adapters:
-        with scene.tolerating(adapter.library):
+        with scene.tolerating(adapter):
             yield from list(adapter.lenders())
 
 

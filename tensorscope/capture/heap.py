@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from tensorscope._native.heap.interpreter import CollectorPause, Interpreter
 from tensorscope._native.heap.memory import Memory
 from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.heap.reduce import Reduction
+from tensorscope._native.heap.standstill import Standstill
 from tensorscope._native.heap.table import Heap
 from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.numpy import array_reader
@@ -27,8 +27,6 @@ from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
 
 # Shared Python objects are shown with the first holder, in this order, that reaches them.
 _HOLDER_ORDER = ("variable", "out", "traceback", "thread", "module")
-# One capture would take the references by which another pins its objects for leaks.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +46,9 @@ def capture(namespace: dict[str, Any]) -> HeapGraph:
 
 class Inquest(Protocol):
     """Gathers further facts while the heap is pinned."""
+
+    def prepare(self) -> None:
+        """Runs before the walk, when other threads have been stopped."""
 
     def examine(self, scene: Scene, arrays: Arrays) -> None:
         """Runs when the heap's table is complete."""
@@ -70,9 +71,12 @@ def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[Heap
 def _guarded(
     namespace: dict[str, Any], box: list[object], inquest: Inquest | None = None
 ) -> tuple[HeapGraph, Watched | None]:
-    with Forgetful(), _ONE_AT_A_TIME, CollectorPause(), Heap() as heap:
+    # The capture needs the tracker, so no thread may be stopped while it has that.
+    with Forgetful(), CollectorPause(), tracking.TRACKER.lock, Standstill(), Heap() as heap:
         if box:
             heap.watch(box.pop())
+        if inquest is not None:
+            inquest.prepare()
         process.require_room_for_walk()
         return _Capture(heap, namespace).run(inquest)
 
@@ -136,7 +140,8 @@ class _Capture:
         """Fill the heap's table. Returns the watched object's reference count."""
         scene = self._scene
         walk = Walk(self._heap, self._arrays, libraries.subject_types)
-        interpreter = Interpreter(walk)
+        interpreter = Interpreter(walk, libraries.lending)
+        scene.lent = interpreter.lent
         if not interpreter.complete:
             scene.note(
                 "This Python is laid out unlike the one that tensorscope was built for, so frozen "

@@ -21,13 +21,17 @@ class Libraries:
         self._describers: list[tuple[Adapter, type, Describer]] = []
         self._roles: list[tuple[type, Role]] = []
         self.getters: tuple[tuple[type, str, Callable[[Any], Any]], ...] = ()
+        self.lending: tuple[tuple[type, int], ...] = ()
         for cls in ADAPTERS:
             if imported(cls.module):
-                with scene.tolerating(cls.library):
+                with scene.tolerating(cls):
                     self._add(cls(scene))
+                if not any(type(adapter) is cls for adapter in scene.adapters):
+                    scene.unread_packages.add(cls.module.partition(".")[0])
 
     def _add(self, adapter: Adapter) -> None:
         readers, describers, roles = adapter.readers(), adapter.describers(), adapter.roles()
+        self.lending += tuple(adapter.lending().items())
         self._readers += [(adapter, *entry) for entry in readers.items()]
         self._describers += [(adapter, *entry) for entry in describers.items()]
         self._roles += roles.items()
@@ -51,17 +55,21 @@ class Libraries:
     def native_counts(self, target: object) -> dict[str, int]:
         counts: dict[str, int] = {}
         for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter.library):
+            with self._scene.tolerating(adapter):
                 counts |= adapter.native_counts(target)
         return counts
 
     def history(self, target: object) -> tuple[CountEvent, ...]:
-        return tuple(event for adapter in self._scene.adapters for event in adapter.history(target))
+        events: list[CountEvent] = []
+        for adapter in self._scene.adapters:
+            with self._scene.tolerating(adapter):
+                events += adapter.history(target)
+        return tuple(events)
 
     def device_totals(self) -> tuple[DeviceTotals, ...]:
         totals: list[DeviceTotals] = []
         for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter.library):
+            with self._scene.tolerating(adapter):
                 totals += adapter.device_totals()
         return tuple(totals)
 
@@ -72,29 +80,23 @@ class Libraries:
             instances = dict(zip(self.subject_types, subjects, strict=True))
             for adapter, base, read in self._readers:
                 if nodes := instances[base]:
-                    with self._scene.tolerating(adapter.library), adapter.reading():
-                        self._read(adapter, read, nodes)
+                    with self._scene.tolerating(adapter), adapter.reading():
+                        self._scene.read_each(adapter, read, nodes)
+            for adapter in self._scene.adapters:
+                with self._scene.tolerating(adapter):
+                    adapter.connect()
             walk.catch_up()
         for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter.library):
+            with self._scene.tolerating(adapter):
                 adapter.finish()
+            with self._scene.tolerating(adapter):
                 adapter.add_roots()
         walk.catch_up()
-
-    def _read(self, adapter: Adapter, read: Reader, nodes: list[int]) -> None:
-        object_of = self._scene.heap.object
-        for node in nodes:
-            try:
-                read(node, object_of(node))
-            except (MemoryError, KeyboardInterrupt, SystemExit):
-                raise
-            except BaseException as error:  # a panic in Rust is no Exception
-                self._scene.note_failure(adapter.library, error)
 
     def describe(self, value: object) -> Kind:
         for adapter, base, describe in self._describers:
             if is_instance(value, base):
-                with self._scene.tolerating(adapter.library):
+                with self._scene.tolerating(adapter):
                     return describe(value)
         roles = (role for base, role in self._roles if is_instance(value, base))
         plain = Role.GUARDED if has_own_setattr(type(value)) else Role.OBJECT

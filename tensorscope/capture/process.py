@@ -6,6 +6,7 @@ import sys
 
 import psutil
 
+from tensorscope.capture import cgroups
 from tensorscope.errors import OutOfMemoryError
 from tensorscope.model.units import format_bytes
 
@@ -39,10 +40,17 @@ def return_free_memory() -> None:
 
 
 def require_room_for_walk() -> None:
+    require_room(sys.getallocatedblocks() * _LEAST_BYTES_PER_BLOCK)
+
+
+def require_room(needed: int) -> None:
     """Where memory is overcommitted, running out kills the kernel instead of raising an error."""
-    needed = sys.getallocatedblocks() * _LEAST_BYTES_PER_BLOCK
     available = psutil.virtual_memory().available
-    if needed > available and needed > available + psutil.swap_memory().free:
+    if needed > available:
+        available += psutil.swap_memory().free
+    if (room := cgroups.room_bytes()) is not None:
+        available = min(available, room)
+    if needed > available:
         raise OutOfMemoryError(
             f"Walking this heap needs at least {format_bytes(needed)}, "
             f"and only {format_bytes(available)} of memory is available."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tensorscope.adapters import ipython, matplotlib, stdlib
 from tensorscope.adapters.registry import ADAPTERS
 from tensorscope.adapters.stored import imported
+from tensorscope.adapters.versions import title_of
 from tensorscope.capture import process
 
 _MOST_COLLECTIONS = 5
@@ -32,14 +33,21 @@ RELEASES = {
 }
 
 
-def release(kinds: Iterable[str]) -> None:
+def release(kinds: Iterable[str]) -> tuple[str, ...]:
+    """Returns notes on the allocators that could not be asked to give memory back."""
     for kind in kinds:
         RELEASES[kind].run()
     # What an object array or a native object holds becomes garbage only once that is freed.
     for _ in range(_MOST_COLLECTIONS):
         if not gc.collect():
             break
+    notes = []
     for adapter in ADAPTERS:
-        if imported(adapter.module):
-            adapter.return_free_memory()
+        try:
+            if imported(adapter.module):
+                adapter.return_free_memory()
+        except Exception as error:
+            library = title_of(adapter.library, adapter.module)
+            notes.append(f"{library} did not give back its free memory ({type(error).__name__}).")
     process.return_free_memory()
+    return tuple(notes)

@@ -35,7 +35,7 @@ class TrackedBlocks:
         self._blocks = [block for block in live if block.serial in self._serials]
         owned = {block.serial for block, _ in self._owners()}
         for block in self._blocks:
-            if block.serial not in owned:
+            if block.serial not in owned and block.library not in self._scene.unread_packages:
                 node = self._scene.heap.virtual(_UNREACHED)
                 _, device, address, nbytes, library, _ = block
                 self._scene.claim(node, device, address, nbytes, library, exact=True, leak=True)

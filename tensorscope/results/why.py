@@ -210,8 +210,13 @@ class Refs(Result):
 
     def _report(self) -> list[Block]:
         count = strong(plural(self.refcount, "reference"))
+        # A tensor's owners in C++ share one Python reference, or before torch 2.10 take none.
+        surplus = (
+            len(self.referrers) + self.unexplained - self.refcount if self.native_counts else 0
+        )
+        others = f", and {plural(surplus, 'more owner')} in native code" if surplus > 0 else ""
         blocks: list[Block] = [
-            paragraph(name(self.target), f" ({self.description}) has ", count, ":")
+            paragraph(name(self.target), f" ({self.description}) has ", count, f"{others}:")
         ]
         rows = [
             [str(path.holder), path.summary, "inferred" if path.inferred else ""]

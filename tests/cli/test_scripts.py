@@ -127,3 +127,40 @@ def test_a_peak_that_is_over_gets_a_note(command, write):
     (note,) = command("run", "--json", write("job.py", source)).data["notes"]
     place = Path("job.py").absolute()
     assert note.startswith(f"Earlier, buffers peaked at 80 MB, with 80 MB from {place} line 3")
+
+
+def test_a_scripts_own_modules_come_before_those_that_we_have_imported(command, write):
+    Path("project/json").mkdir(parents=True)  # a folder of data, which shadows nothing
+    for name in ("statistics", "html", "dataclasses", "textwrap"):
+        write(f"project/{name}.py", "MINE = True")
+    source = """
+        import atexit, json, html, statistics
+        print(html.MINE, statistics.MINE, json.dumps(1))
+        atexit.register(lambda: print(__import__("textwrap").MINE))
+    """
+    outcome = command("run", "--html", "out.html", write("project/train.py", source))
+    lines = outcome.stdout.splitlines()
+    assert (outcome.status, outcome.stderr) == (0, "")
+    assert (lines[0], lines[-1]) == ("True True 1", "True")
+    assert Path("out.html").exists()
+
+
+@pytest.mark.parametrize("program", [["-m", "trainer"], ["-m", "trainer.job"], ["train"]])
+def test_a_module_and_a_script_without_a_suffix(command, write, program):
+    Path("trainer").mkdir()
+    source = "import sys, numpy as np\nx = np.ones(5_000_000)[:1]\nprint(__name__, sys.argv[1:])"
+    for name in ("trainer/__main__.py", "trainer/job.py", "train"):
+        write(name, source)
+    write("trainer/__init__.py", "")
+    outcome = command("run", "--json", *program, "-m", "--top", "3")
+    assert (outcome.status, outcome.stderr) == (0, "__main__ ['-m', '--top', '3']\n")
+    finding = outcome.data["findings"][0]
+    assert (finding["fix"], finding["site"]["line"]) == ("x = x.copy()", 2)
+
+
+def test_a_missing_module_is_one_line(command):
+    assert command("run", "-m", "nope.job") == (
+        2,
+        "",
+        "tensorscope: There is no module named nope.job.\n",
+    )

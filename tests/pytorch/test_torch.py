@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import subprocess
 import sys
@@ -137,7 +138,10 @@ def test_refs_gives_the_counts_of_cpp(run):
     answer = ts.refs("data", namespace=namespace)
     assert dict(answer.native_counts) == {"tensor": 2, "storage": 3}
     assert sorted(map(str, answer.referrers)) == ["data", "view._base"]
-    assert (answer.refcount, answer.unexplained) == (2, 0)
+    references = sys.getrefcount(namespace["data"]) - 1
+    assert (answer.refcount, answer.unexplained) == (references, 0)
+    headline = {1: "1 reference, and 1 more owner in native code:", 2: "2 references:"}
+    assert headline[references] in str(answer)
 
 
 def test_looking_runs_no_hook_override_or_recomputation(run):
@@ -165,13 +169,13 @@ with torch.no_grad():
     first._base.add_(1)
 calls.clear()
 """)
-    storage = torch._C._storage_address(namespace["lazy"])
-    count = torch._C._storage_Use_Count(storage)
+    counts = ctypes.c_uint64.from_address(torch._C._storage_address(namespace["lazy"]) + 8)
+    before = counts.value
     with namespace["Mode"]():
         snapshot = ts.snapshot(namespace)
     assert (namespace["calls"], snapshot.notes) == ([], ())
     assert torch._C._is_cow_tensor(namespace["clone"])
-    assert torch._C._storage_Use_Count(storage) == count
+    assert counts.value == before
     assert not torch.cuda.is_initialized()
 
 

@@ -3,14 +3,13 @@
 import functools
 import gc
 import signal
-import subprocess
 import sys
-import textwrap
 import threading
 import weakref
 
 import numpy as np
 import pytest
+from looking import in_new_process
 
 import tensorscope as ts
 from tensorscope.adapters.numpy import NumpyAdapter
@@ -22,14 +21,6 @@ def look(namespace):
     results = [snapshot, snapshot.why("x"), snapshot.diff(snapshot)]
     results += [verb("x", namespace=namespace) for verb in (ts.why, ts.refs)]
     return [(result, str(result), result._repr_html_(), result.to_dict()) for result in results]
-
-
-def in_new_process(source):
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 class Instance:
@@ -251,7 +242,7 @@ def test_an_adapter_that_fails_leaves_a_note(monkeypatch):
     monkeypatch.setattr(NumpyAdapter, "_read_based", fail)
     snapshot = ts.snapshot({"x": np.zeros(100), "iterator": np.zeros(1).flat})
     assert snapshot.variables["x"].freed_bytes == 800
-    assert "note: Some NumPy objects could not be read (AttributeError)" in str(snapshot)
+    assert f"could not be read (AttributeError) in NumPy {np.__version__}" in str(snapshot)
 
 
 def test_users_text_stays_text():

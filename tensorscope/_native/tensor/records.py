@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from tensorscope._native.tensor.buffer import Buffer
+
+_cell_of: Callable[[str], int | None] | None = None
+
+
+def find_cells_with(cell_of: Callable[[str], int | None]) -> None:
+    """The primitives know nothing of shells, so they are told how to number a file."""
+    global _cell_of
+    _cell_of = cell_of
 
 
 class Site(NamedTuple):
@@ -19,12 +27,7 @@ class Site(NamedTuple):
     @property
     def cell(self) -> int | None:
         """The execution count, if IPython is running and the line is in a cell."""
-        module = sys.modules.get("IPython.core.interactiveshell")
-        try:
-            cell: int = module.InteractiveShell._instance.compile._filename_map[self.file]  # type: ignore[union-attr]
-        except (AttributeError, KeyError):
-            return None
-        return cell
+        return None if _cell_of is None else _cell_of(self.file)
 
     def __str__(self) -> str:
         cell = self.cell

@@ -46,7 +46,10 @@ class History:
 
 
 def records(min_bytes: int) -> Iterator[Record]:
-    if not (_is_initialized() and _is_recording()):
+    try:
+        if not (_is_initialized() and _is_recording()):
+            return
+    except RuntimeError:  # cudaMallocAsync and pluggable allocators have no history
         return
     for segment in loaded("torch.cuda.memory", "_snapshot")()["segments"]:
         device = f"cuda:{segment['device']}"

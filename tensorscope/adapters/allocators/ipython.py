@@ -1,4 +1,4 @@
-"""The file names that IPython gives to cells, by which allocations are traced back to them."""
+"""The running cell, to which allocations are traced back."""
 
 from __future__ import annotations
 
@@ -6,12 +6,6 @@ from tensorscope.adapters.ipython import active_shell
 
 # What `%time` and `%%time` compile their statements as.
 TIMED_FILES = ("<timed exec>", "<timed eval>")
-
-
-def cell_of(file: str) -> int | None:
-    """The latest cell to have run under this name. Cells with the same source share one."""
-    shell = active_shell()
-    return None if shell is None else shell.compile._filename_map.get(file)
 
 
 def running_cell() -> int | None:

@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
+from tensorscope._native.heap.interpreter import tracked_instances
 from tensorscope._native.track.slots import Slot
 from tensorscope.adapters.allocators.protocol import Owner, loaded
+from tensorscope.adapters.torch.access import owner_counts
 from tensorscope.errors import UnsupportedError
 
 try:
@@ -39,9 +41,10 @@ def allocate(nbytes: int) -> object:
     return loaded("torch", "UntypedStorage")(nbytes, device="cpu")
 
 
-def owners(objects: Iterable[Any], sizes: Container[int]) -> Iterator[Owner]:
-    """The tensors among the objects that have one of these sizes."""
-    for tensor in _plain_tensors(objects):
+def owners(sizes: Container[int]) -> Iterator[Owner]:
+    """The live tensors that have one of these sizes."""
+    base = loaded("torch", "Tensor")
+    for tensor in _plain_tensors(tracked_instances(base) if base else ()):
         if tensor.nbytes in sizes:
             dtype = str(tensor.dtype).removeprefix("torch.")
             yield Owner(tensor.data_ptr(), tensor.nbytes, dtype, tuple(tensor.shape))
@@ -49,12 +52,8 @@ def owners(objects: Iterable[Any], sizes: Container[int]) -> Iterator[Owner]:
 
 def native_counts(value: object) -> dict[str, int]:
     """A tensor's owners in C++, which its reference count does not show, by what they own."""
-    counts = {}
-    for tensor in _plain_tensors([value]):
-        storage_use_count = loaded("torch._C", "_storage_Use_Count")
-        counts["C++ tensor"] = tensor._use_count()
-        counts["storage"] = storage_use_count(tensor.untyped_storage()._cdata)
-    return counts
+    counts = next(map(owner_counts, _plain_tensors([value])), {})
+    return {"C++ tensor" if name == "tensor" else name: count for name, count in counts.items()}
 
 
 def prepare_forked_child() -> None:

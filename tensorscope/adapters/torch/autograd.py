@@ -1,22 +1,26 @@
 """The autograd graph: its nodes, what they saved, and their hooks.
 
-Saved tensors are read raw. The ordinary accessors would run unpack hooks and recompute checkpoints.
+Saved tensors are read raw. The ordinary accessors would run unpack hooks and recompute checkpoints,
+and the harmless ones are missing before torch 2.10 and unsafe beside a running backward().
 """
 
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tensorscope._native.heap.memory import trusted_word, trusted_words
+from tensorscope._native.heap.memory import words_of
 from tensorscope._native.heap.trashcan import limit_nesting
 from tensorscope.adapters.pointers import WORD, follow, is_pointer
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import base_classes, getter, type_name
-from tensorscope.adapters.torch.layout import autograd_layout
-from tensorscope.adapters.torch.storages import Storages
-from tensorscope.model.graph import GRAPH_STEP, HIDDEN, LEAF_STEP, NO_POSITION, Kind, Role
+from tensorscope.adapters.torch.counts import is_alive
+from tensorscope.adapters.torch.layout import autograd_layout, saved_layout
+from tensorscope.adapters.torch.tensors import Tensors
+from tensorscope.adapters.versions import title_of
+from tensorscope.model.graph import GRAPH_STEP, LEAF_STEP, NO_POSITION, Kind, Role
 
 _RAW = "_raw_saved_"
 _LARGEST_NODE_WORDS = 160
@@ -33,23 +37,29 @@ class NodeType(NamedTuple):
 
 
 class Autograd:
-    def __init__(self, scene: Scene, storages: Storages) -> None:
+    def __init__(self, scene: Scene, tensors: Tensors) -> None:
         self._scene = scene
-        self._heap = scene.heap
-        self._storages = storages
+        self._heap, self._memory = scene.heap, scene.memory
+        self._tensors = tensors
         self._torch: Any = sys.modules["torch"]._C
-        self._tensor_address = getter(self._torch.TensorBase, "_cdata")
-        self._layout = autograd_layout()
+        self._grad_fn = getter(self._torch.TensorBase, "grad_fn")
+        self._layout, self._saved_layout = autograd_layout(), saved_layout()
         self._types: dict[int, NodeType] = {}
         self._seen: set[int] = set()
-        self._wrappers: list[tuple[int, int, str]] = []  # node, C++ address, device
+        self._wrappers: list[tuple[int, int]] = []  # node, C++ address
+        # By node, its unpack hooks and what they will be given.
+        self.unpacking: dict[int, list[object]] = defaultdict(list)
         if self._layout is None:
             scene.note(
-                "This version of torch hides its autograd hooks, so what they hold shows as native."
+                f"{title_of('torch')} hides its autograd hooks, so what they hold shows as native."
             )
+        if self._saved_layout is None:
+            scene.note(f"{title_of('torch')} hides what autograd saves, so graphs hold more.")
 
-    def read_from(self, tensor_node: int, function: object, device: str) -> None:
+    def read_from(self, tensor_node: int, tensor: object, address: int) -> None:
         """Link a tensor to its grad_fn, and read all of the graph behind it that is new."""
+        if self._is_being_detached(address) or (function := self._grad_fn(tensor)) is None:
+            return
         pending = [(tensor_node, function, GRAPH_STEP)]
         while pending:
             source, function, step = pending.pop()
@@ -67,14 +77,12 @@ class Autograd:
             for saved_step, get in node_type.saved:
                 self._read_saved(node, function, saved_step, get)
             if node_type.kind.type == "AccumulateGrad":
-                self.hold_tensor(node, function.variable, LEAF_STEP)  # type: ignore[attr-defined]
-            self._read_struct(node, function, node_type, device)
+                self._tensors.hold(node, function.variable, LEAF_STEP)
+            self._read_struct(node, function, node_type)
 
-    def hold_tensor(
-        self, node: int, tensor: object, step: str, position: int = NO_POSITION
-    ) -> None:
-        self._storages.owners[self._tensor_address(tensor)] -= 1
-        self._heap.link(node, self._heap.node(tensor), step, HIDDEN, position)
+    def _is_being_detached(self, tensor: int) -> bool:
+        route = None if self._layout is None else self._layout.counted_node
+        return route is not None and not is_alive(self._memory, follow(self._memory, tensor, route))
 
     def _keep_destruction_shallow(self) -> None:
         """torch frees bare nodes in a loop, but recurses through those that have wrappers.
@@ -108,40 +116,47 @@ class Autograd:
         for position, item in enumerate(saved):
             self.hold_saved(node, item, step, position)
 
-    def hold_saved(self, node: int, saved: Any, step: str, position: int) -> None:
-        value = None if saved is None else saved.data
-        if value is None and (saved is None or saved.unpack_hook is None):
+    def hold_saved(self, node: int, saved: object, step: str, position: int) -> None:
+        layout, memory = self._saved_layout, self._memory
+        if saved is None or layout is None:
             return
-        if saved.unpack_hook is None:
-            self.hold_tensor(node, value, step, position)
+        words = memory.words(words_of(saved)[layout.struct], layout.hooks + 1)
+        if not words[layout.hooks]:
+            self._tensors.hold_address(node, words[layout.tensor], step, position)
             return
         # Under saved_tensors_hooks, C++ holds the packed value and both hooks as Python objects.
-        self._scene.hold(node, value, f".<packed {step.lstrip('._')}>", position)
-        self._scene.hold(node, saved.unpack_hook, ".<unpack hook>")
-        if self._layout is not None:
-            pack_hook = follow(self._scene.memory, id(saved), self._layout.pack_hook)
-            self._hold_address(node, pack_hook, ".<pack hook>")
+        hooks = memory.words(words[layout.hooks], 4)
+        if hooks[0] != layout.hooks_vtable:
+            return
+        packed, unpack, pack = (
+            memory.object_at(hooks[word]) for word in (layout.packed, layout.unpack, layout.pack)
+        )
+        self._scene.hold(node, packed, f".<packed {step.lstrip('._')}>", position)
+        self._scene.hold(node, unpack, ".<unpack hook>")
+        self._scene.hold(node, pack, ".<pack hook>")
+        self.unpacking[node] += unpack, packed
 
-    def _read_struct(self, node: int, function: object, node_type: NodeType, device: str) -> None:
+    def _read_struct(self, node: int, function: object, node_type: NodeType) -> None:
         if self._layout is None:
             return
         for table in self.hook_tables(function, node_type):
             self._scene.hold(node, table, ".<hooks>")
         if node_type.kind.type == "CopySlices":
-            address = trusted_word(id(function), self._layout.builtin_node)
-            self._wrappers.append((node, trusted_word(address, self._layout.wrapped_node), device))
+            address = words_of(function)[self._layout.builtin_node]
+            self._wrappers.append((node, self._memory.word(address, self._layout.wrapped_node)))
 
     def hook_tables(self, function: object, node_type: NodeType) -> list[object]:
         """The dicts of a node's Python hooks."""
         layout, tables = self._layout, []
         if layout is None:
             return []
-        index = layout.custom_node if node_type.custom else layout.builtin_node
-        address = trusted_word(id(function), index)
+        address = words_of(function)[
+            layout.custom_node if node_type.custom else layout.builtin_node
+        ]
+        words = self._memory.words(address, max(layout.hook_vectors) + 2)
         for vector in layout.hook_vectors:
-            begin, end = trusted_words(address + vector * WORD, 2)
-            for hook in range(begin, end, WORD)[:_MOST_HOOKS] if begin != end else ():
-                table = self._heap.find(follow(self._scene.memory, hook, (0, layout.hook_dict)))
+            for hook in range(words[vector], words[vector + 1], WORD)[:_MOST_HOOKS]:
+                table = self._heap.find(follow(self._memory, hook, (0, layout.hook_dict)))
                 if table is not None:
                     tables.append(self._heap.object(table))
         return tables
@@ -152,23 +167,15 @@ class Autograd:
             function = self._heap.object(node)
             yield node, function, self._types[id(type(function))]
 
-    def _hold_address(self, node: int, address: int, step: str) -> None:
-        target = self._heap.find(address)
-        if target is not None:
-            self._scene.hold(node, self._heap.object(target), step)
-
-    def finish(self) -> None:
-        """Look inside the nodes that record a write through a view, which expose nothing.
-
-        This comes last, when it is known which tensors have owners that nothing accounts for.
-        """
-        memory = self._scene.memory
-        for node, address, device in self._wrappers:
+    def link_opaque_nodes(self) -> None:
+        """Look inside the nodes that record a write through a view, which expose nothing."""
+        memory = self._memory
+        for node, address in self._wrappers:
             if not address:
                 continue
             # glibc keeps a block's size just before it. Elsewhere this reads a little too far.
             size = memory.words(address - WORD, 1)[0] // WORD - 1
             count = size if 32 < size < _LARGEST_NODE_WORDS else _LARGEST_NODE_WORDS
             for word in filter(is_pointer, memory.words(address, count)):
-                self._storages.link_unexplained_tensor(node, word, ".<saved tensor>", device)
+                self._tensors.link_unexplained(node, word, ".<saved tensor>")
         self._wrappers.clear()

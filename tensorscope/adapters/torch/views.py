@@ -10,6 +10,7 @@ from typing import Any
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import getter
 
+LEAF_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _ORIGINS = {
     "MULTI_OUTPUT_NODE": "is one of several views from one operation, such as chunk or unbind",
     "NO_GRAD_MODE": "is a view that was made under no_grad",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from traceback import walk_tb
 from typing import Any
 
 from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import imported
+from tensorscope.adapters.stored import imported, type_name
+from tensorscope.adapters.versions import title_of
 from tensorscope.adapters.writes import (
     buffers,
     jax,
@@ -19,10 +21,12 @@ from tensorscope.adapters.writes import (
     xarray,
 )
 from tensorscope.adapters.writes.protocol import Exclusive, Target
+from tensorscope.errors import UnsupportedError
 
 # A library is asked only once the module named here, one of its last, has been imported.
 _NUMPY, _TORCH = "numpy.dtypes", "torch.optim"
 _ARRAY_LIBRARIES = ((_NUMPY, numpy), (_TORCH, torch))
+_RULED_LIBRARIES = ("jax", "numpy", "pandas", "polars", "scipy", "torch", "xarray")
 _TARGETS = (
     (_NUMPY, numpy.target_for),
     (_NUMPY, buffers.target_for),
@@ -39,6 +43,16 @@ _TARGETS = (
 def target_for(value: Any) -> Target | None:
     found = (make(value) for module, make in _TARGETS if imported(module))
     return next((target for target in found if target is not None), None)
+
+
+def describe_failure(error: BaseException) -> str:
+    """A note on an exception that came out of these rules, with the library that they are for."""
+    if isinstance(error, UnsupportedError):
+        return str(error)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    rules = [name.removeprefix(f"{__name__}.").partition(".")[0] for name in modules]
+    library = next((name for name in rules if name in _RULED_LIBRARIES), "tensorscope")
+    return f"The rules for {title_of(library)} failed with {type_name(type(error))}."
 
 
 def _array_libraries() -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tensorscope.adapters.mappings import Mappings
 from tensorscope.adapters.polars_storage import has_sole_storage
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.protocol import (
@@ -29,6 +30,7 @@ def target_for(value: Any) -> Target | None:
         if is_instance(value, base):
             require_plain_attributes(value)
             require_inherited(value, base, "_s", "_df", "dtype", "__getitem__", "__setitem__")
+            Mappings().require_whole_files("Polars' data")
             return _PolarsTarget(value)
     return None
 

@@ -9,6 +9,7 @@ from tensorscope._native.track import recorder
 from tensorscope._native.track.slots import Hook, Slot
 from tensorscope.adapters.allocators import HOOKED, cuda
 from tensorscope.adapters.allocators.protocol import HookedAllocator
+from tensorscope.adapters.versions import title_of
 from tensorscope.errors import UnsupportedError
 
 PACKAGES = frozenset(allocator.LIBRARY for allocator in HOOKED)
@@ -36,7 +37,7 @@ class Hooks:
                     self._undo.enter_context(_hook(allocator))
                 except Exception as error:
                     recorder.forget_blocks([library])
-                    self._failures.append(failure(library, error))
+                    self._failures.append(failure(library, error, library))
 
     def remove(self) -> None:
         self._undo.close()
@@ -69,11 +70,11 @@ class CudaHistory:
 
     def notes(self) -> list[str]:
         error = self._history.failure if self._history else self._failure
-        return [failure("CUDA", error)] if error else []
+        return [failure("CUDA", error, cuda.LIBRARY)] if error else []
 
 
-def failure(library: str, error: Exception) -> str:
-    return f"{library} buffers are not tracked: {reason_of(error)}"
+def failure(buffers: str, error: Exception, library: str) -> str:
+    return f"{buffers} buffers are not tracked: {reason_of(error)} ({title_of(library)})"
 
 
 def reason_of(error: Exception) -> str:

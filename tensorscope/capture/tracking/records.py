@@ -40,7 +40,7 @@ class RecordedBlocks:
                     elif min_bytes is not None and record.nbytes >= min_bytes:
                         alive[key] = self._describe(record, allocator.LIBRARY)
             except Exception as error:
-                self.failures.append(failure(f"some {allocator.LIBRARY}", error))
+                self.failures.append(failure(f"some {allocator.LIBRARY}", error, allocator.LIBRARY))
         self._known = alive
         return list(alive.values())
 

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from tensorscope._native.track import recorder
 from tensorscope.adapters.allocators import ipython
 from tensorscope.adapters.allocators.protocol import Frame
+from tensorscope.adapters.ipython import cell_of
+from tensorscope.adapters.versions import title_of
 from tensorscope.model.findings import Site
 
 # Code that has no file because a tool wrote it.
@@ -64,6 +66,7 @@ class SiteBook:
 
     def __init__(self) -> None:
         self.reads_frames = True
+        self.failure: str | None = None
         self._sites: dict[int, Site] = {}
         self._sweep_at = _FEWEST_WORTH_SWEEPING
         self._running: int | None = None
@@ -80,7 +83,11 @@ class SiteBook:
 
     def collect(self) -> None:
         for number, file, line, by_user, function in recorder.take_lines():
-            self._sites[number] = self._locate(file, line, function, by_user)
+            try:
+                self._sites[number] = self._locate(file, line, function, by_user)
+            except Exception as error:  # the recorder has let go of them, so none may be lost
+                self._sites[number] = Site(file or None, None, line if line > 0 else None)
+                self.failure = f"cells are not numbered in {title_of('IPython')}: {error!r}"
 
     def set_running(self, cell: int | None) -> None:
         self.collect()
@@ -114,7 +121,7 @@ class SiteBook:
         name = None if function in ("", "<module>") else function
         if not by_user and (running := self._running or ipython.running_cell()):
             return Site(cell=running, function=name)
-        cell, lines_above = self._bodies.get(file) or (ipython.cell_of(file), 0)
+        cell, lines_above = self._bodies.get(file) or (cell_of(file), 0)
         if line <= 0 or lines_above is None:
             return Site(file or None, cell, None, name)
         return Site(file, cell, lines_above + line, name)

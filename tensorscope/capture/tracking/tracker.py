@@ -51,7 +51,7 @@ class Tracker:
             notes = [*self._hooks.notes(), *self._cuda.notes(), *self._recorded.failures]
             if not self.sites.reads_frames:
                 notes.append("lines are not tracked: reinstall tensorscope for this Python")
-            return tuple(notes)
+            return (*notes, self.sites.failure) if self.sites.failure else tuple(notes)
 
     def live_blocks(self) -> list[TrackedBlock]:
         """Every tracked block that is alive, one for each address."""

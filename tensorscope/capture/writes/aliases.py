@@ -12,11 +12,11 @@ from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.writes.aliases import footprint_of, overlapping_views
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.torch import TorchAdapter
 from tensorscope.capture.heap import capture_with
-from tensorscope.capture.mappings import Mappings
 from tensorscope.capture.scope import Scope
 from tensorscope.capture.writes.deferred import link_globals
-from tensorscope.capture.writes.statement import Statement, understand
+from tensorscope.capture.writes.statement import understand
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
 from tensorscope.model.writes import Alias, Cover, Reason, WriteFacts
@@ -29,13 +29,17 @@ _MOST_COVERS = 200
 
 
 def capture_write(source: str, scope: Scope) -> tuple[HeapGraph, WriteFacts]:
-    inquest = _WriteInquest(understand(source, scope), scope)
+    inquest = _WriteInquest(source, scope)
     return capture_with(scope.namespace, inquest), inquest.facts
 
 
 class _WriteInquest:
-    def __init__(self, statement: Statement, scope: Scope) -> None:
-        self._statement, self._plan, self._scope = statement, statement.plan, scope
+    def __init__(self, source: str, scope: Scope) -> None:
+        self._source, self._scope = source, scope
+
+    def prepare(self) -> None:
+        self._statement = understand(self._source, self._scope)
+        self._plan = self._statement.plan
         self._reasons = list(self._plan.reasons)
         self._aliases: dict[int, Alias] = {}
         self._covers: dict[int, Cover] = {}
@@ -69,7 +73,7 @@ class _WriteInquest:
             self._own.add(node)
             self._aliases.setdefault(node, Alias(0))
         if self._aliases:
-            with scene.tolerating("torch"):
+            with scene.tolerating(TorchAdapter):
                 self._reasons += link_globals(scene)
         named = (node for node, _ in self._named)
         for node in {*self._aliases, *self._covers, *self._own, *self._causes, *self._data, *named}:
@@ -93,7 +97,7 @@ class _WriteInquest:
     def _check_mapping(self, scene: Scene, device: str, address: int) -> None:
         if device != "cpu":
             return
-        mappings = Mappings()
+        mappings = scene.mappings
         if mappings.is_shared(address) and mappings.is_file(address):
             self._reasons.append(Reason("shared", "the write also changes the file on disk"))
         elif mappings.is_shared(address):
@@ -149,7 +153,7 @@ class _WriteInquest:
 
     def _find_versioned(self, scene: Scene, counter: int) -> None:
         for adapter in scene.adapters:
-            with scene.tolerating(adapter.library):
+            with scene.tolerating(adapter):
                 for node, fragile in adapter.versioned(counter):
                     nbytes = self._aliases.get(node, Alias(0)).nbytes
                     self._aliases[node] = Alias(nbytes, True, fragile)
@@ -178,6 +182,7 @@ class _WriteInquest:
             bookkeeping=plan.bookkeeping,
             fixes=self._statement.fixes,
         )
+        del self._plan, self._statement  # they refer to arrays, and other threads soon go on
 
 
 def _other_views(
@@ -189,7 +194,7 @@ def _other_views(
     low = min([low, *(address for _, _, address, _ in owners)])
     high = max([high, *(address + nbytes for _, _, address, nbytes in owners)])
     for adapter in scene.adapters:
-        with scene.tolerating(adapter.library):
+        with scene.tolerating(adapter):
             for node, footprint in adapter.views(device, low, high):
                 listed.add(node)
                 if footprint.low < high and low < footprint.high:

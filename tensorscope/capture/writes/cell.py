@@ -9,11 +9,15 @@ from __future__ import annotations
 import ast
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope._native.heap.standstill import Standstill
 from tensorscope.adapters import writes
+from tensorscope.adapters.scene import FATAL
 from tensorscope.adapters.writes.protocol import Exclusive
 from tensorscope.capture.scope import Compiler, Scope
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES
@@ -78,6 +82,7 @@ class _Observer:
         self.lines: list[_Line] = []
         self._namespace = namespace
         self._resolver = Resolver(Scope(namespace, namespace, {}))
+        self._failures: dict[str, None] = {}
         self._line: _Line | None = None
         self._before: tuple[Exclusive, weakref.ref[Any]] | None = None
 
@@ -107,7 +112,7 @@ class _Observer:
         try:
             self.finish_line()
         finally:
-            notes = self.meter.stop()
+            notes = (*self.meter.stop(), *self._failures)
         return tuple(filter(None, (_report(line, source) for line in self.lines))), notes
 
     def resume(self, number: int) -> None:
@@ -119,27 +124,40 @@ class _Observer:
         self.resume(number)
         line = self.lines[number]
         line.runs += 1
-        if line.runs == 1 and isinstance(line.statement, ast.Assign | ast.AugAssign | ast.Expr):
-            line.forecast = forecast(line.statement.value, self._resolver)
         name = _rebound_name(line.statement)
-        if (
-            name is not None
-            and line.runs == 1
-            and may_overlap(line.statement, name, self._resolver)
-        ):
-            line.saved_bytes = None
+        if line.runs == 1 and isinstance(line.statement, ast.Assign | ast.AugAssign | ast.Expr):
+            with self._tolerating(line), CollectorPause(), Standstill():
+                line.forecast = forecast(line.statement.value, self._resolver)
+                if name is not None and may_overlap(line.statement, name, self._resolver):
+                    line.saved_bytes = None
         if name is not None and line.saved_bytes is not None:
-            exclusive = self._exclusive(name)
+            exclusive = self._exclusive(line, name)
             if exclusive is None:
                 line.saved_bytes = None
             else:
                 self._before = exclusive, weakref.ref(self._namespace[name])
 
-    def _exclusive(self, name: str) -> Exclusive | None:
+    def _exclusive(self, line: _Line, name: str) -> Exclusive | None:
         # One reference is the name's, and one the argument's.
         if name not in self._namespace or sys.getrefcount(self._namespace[name]) != 2:
             return None
-        return writes.exclusive(self._namespace[name])
+        return self._proof_of(line, self._namespace[name])
+
+    def _proof_of(self, line: _Line, value: object) -> Exclusive | None:
+        with self._tolerating(line):
+            return writes.exclusive(value)
+        return None
+
+    @contextmanager
+    def _tolerating(self, line: _Line) -> Iterator[None]:
+        """The user's cell goes on, and nothing is advised for this line."""
+        try:
+            yield
+        except FATAL:
+            raise
+        except BaseException as error:
+            line.saved_bytes = None
+            self._failures[writes.describe_failure(error)] = None
 
     def finish_line(self) -> None:
         reading = self.meter.read()
@@ -152,7 +170,7 @@ class _Observer:
             line.first_allocations = reading.allocations
         if before is not None and line.saved_bytes is not None:
             # The old array must be gone, and the new one must be just like it.
-            after = writes.exclusive(self._namespace.get(_rebound_name(line.statement) or ""))
+            after = self._proof_of(line, self._namespace.get(_rebound_name(line.statement) or ""))
             same = before[1]() is None and after == before[0]
             line.saved_bytes = line.saved_bytes + before[0].nbytes if same else None
 

@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import dataclass, field, replace
 
 from tensorscope.adapters import writes
+from tensorscope.adapters.scene import FATAL
 from tensorscope.adapters.stored import is_instance, type_name
 from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target
 from tensorscope.capture.scope import Scope, parse, quoted
@@ -14,7 +15,7 @@ from tensorscope.capture.writes.fixes import fixes_for
 from tensorscope.capture.writes.forms import FormReader
 from tensorscope.capture.writes.resolve import Chain, Place, Resolver
 from tensorscope.errors import UsageError
-from tensorscope.model.writes import Undecided, Verdict
+from tensorscope.model.writes import Reason, Undecided, Verdict
 
 LONGEST_STATEMENT = 10_000
 _NOT_ARRAYS = (int, float, complex, str, bytes, list, tuple, dict, set, type(None))
@@ -41,6 +42,11 @@ def understand(source: str, scope: Scope) -> Statement:
         return Statement(Plan(reasons=[undecided.reason]))
     except RecursionError:
         raise UsageError("The statement is nested too deeply.") from None
+    except (UsageError, *FATAL):
+        raise
+    except BaseException as error:
+        reason = Reason("unknown", "the target could not be examined")
+        return Statement(Plan(reasons=[reason], notes=[writes.describe_failure(error)]))
 
 
 def _understand(body: list[ast.stmt], scope: Scope) -> Statement:

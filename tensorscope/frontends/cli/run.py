@@ -6,15 +6,19 @@ import argparse
 import dataclasses
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 from tensorscope.errors import UsageError
+from tensorscope.frontends.cli.import_path import ImportPath
 from tensorscope.frontends.cli.report import FAILED, add_output_options, deliver, require_distinct
-from tensorscope.frontends.cli.script import run_script
+from tensorscope.frontends.cli.script import run_module, run_script
 from tensorscope.frontends.options import add_report_options, add_save_option
 from tensorscope.model.archive.files import require_file
+from tensorscope.results.snapshot import Snapshot
 
 
 def add_command(commands: Any) -> None:
@@ -27,12 +31,15 @@ def add_command(commands: Any) -> None:
     add_report_options(parser)
     add_save_option(parser)
     add_output_options(parser)
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="FILE is a module, as for `python -m`"
+    )
     # As one argument, or argparse would drop a `--` that is meant for the script.
     parser.add_argument(
         "program",
         nargs=argparse.PARSER,
         metavar="FILE",
-        help="a .ipynb file, or a .py file and its arguments",
+        help="a .ipynb file, or a script and its arguments",
     )
     parser.set_defaults(command=_run, parser=parser)
 
@@ -40,27 +47,44 @@ def add_command(commands: Any) -> None:
 def _run(options: argparse.Namespace) -> int:
     name, *arguments = options.program[1:] if options.program[0] == "--" else options.program
     path = Path(name)
+    if options.is_module:
+        require_distinct(save=options.save, html=options.html)
+        return _run_here(partial(run_module, name, arguments), Path.cwd(), options)
     require_file(path)
-    if path.suffix.lower() not in (".ipynb", ".py"):
+    if path.suffix.lower() == ".ipynb":
+        return _run_notebook(path, arguments, options)
+    if path.suffix.lower() not in (".py", ".pyw", ""):
         raise UsageError(f"{path} is neither a notebook (.ipynb) nor a script (.py).")
-    is_notebook = path.suffix.lower() == ".ipynb"
-    if is_notebook:
-        # A notebook takes no arguments, so what follows its name is ours.
-        options = options.parser.parse_args([*arguments, "--", name], options)
-        if options.program not in ([name], ["--", name]):
-            raise UsageError("A notebook takes no arguments.")
+    require_distinct(path, save=options.save, html=options.html)
+    return _run_here(partial(run_script, path, arguments), path.resolve().parent, options)
+
+
+def _run_notebook(path: Path, arguments: list[str], options: argparse.Namespace) -> int:
+    # A notebook takes no arguments, so what follows its name is ours.
+    options = options.parser.parse_args([*arguments, "--", str(path)], options)
+    if options.is_module or options.program not in ([str(path)], ["--", str(path)]):
+        raise UsageError("A notebook takes no arguments.")
     require_distinct(path, save=options.save, html=options.html)
 
-    if is_notebook:
-        from tensorscope.frontends.cli.notebook import run_notebook
+    from tensorscope.frontends.cli.notebook import run_notebook
 
-        output = sys.stdout
-        snapshot, succeeded = run_notebook(path)
-    else:
-        output = _reserve_stdout(exclusively=options.json)
-        snapshot, succeeded = run_script(path, arguments)
-        _flush_script_output()
+    return _report(*run_notebook(path), options, sys.stdout)
 
+
+def _run_here(
+    run: Callable[[], tuple[Snapshot, bool]], folder: Path, options: argparse.Namespace
+) -> int:
+    output = _reserve_stdout(exclusively=options.json)
+    import_path = ImportPath(str(folder))
+    snapshot, succeeded = run()
+    _flush_script_output()
+    with import_path.undone():
+        return _report(snapshot, succeeded, options, output)
+
+
+def _report(
+    snapshot: Snapshot, succeeded: bool, options: argparse.Namespace, output: TextIO
+) -> int:
     # Neither a full disk nor a closed pipe should cost the other form of a long run's result.
     try:
         if options.save:

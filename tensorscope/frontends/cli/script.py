@@ -1,15 +1,18 @@
-"""Run a script in this process, as `python FILE` would, and take a snapshot before it is gone."""
+"""Run a script in this process, as `python` would, and take a snapshot before it is gone."""
 
 from __future__ import annotations
 
 import builtins
 import os
+import runpy
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -26,19 +29,33 @@ _SMALLEST_PEAK = 50_000_000
 def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
     """Also returns whether the script succeeded."""
     code = _compile(path)
-    module = ModuleType("__main__")
+    module = _new_main([str(path), *arguments])
     module.__file__ = code.co_filename
     module.__loader__ = SourceFileLoader("__main__", code.co_filename)
+    return _run(partial(exec, code, vars(module)), module)
+
+
+def run_module(name: str, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
+    package = name.partition(".")[0]
+    if not package.isidentifier() or package == "__main__" or find_spec(package) is None:
+        raise UsageError(f"There is no module named {name}.")
+    # `python -m` calls this. The public run_module would empty the globals at the end.
+    start = partial(runpy._run_module_as_main, name)  # type: ignore[attr-defined]
+    return _run(start, _new_main(["-m", *arguments]))
+
+
+def _new_main(argv: list[str]) -> ModuleType:
+    module = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __cached__=None)
     # These stay in place afterwards, for the script's threads and exit callbacks.
-    sys.modules["__main__"] = module
-    sys.argv = [str(path), *arguments]
-    if not sys.flags.safe_path:
-        sys.path[0] = str(path.resolve().parent)
+    sys.modules["__main__"], sys.argv = module, argv
+    return module
 
+
+def _run(start: Callable[[], object], module: ModuleType) -> tuple[Snapshot, bool]:
     pid = os.getpid()
     with track() as run:
-        status = _execute(code, module)
+        status = _execute(start)
         if os.getpid() != pid:  # The script has forked, and one report is enough.
             sys.exit(status)
         return _with_peak(snapshot(vars(module)), run), status == 0
@@ -68,11 +85,11 @@ def _compile(path: Path) -> CodeType:
         raise UsageError(f"{path} is not Python source: {error}.") from None
 
 
-def _execute(code: CodeType, module: ModuleType) -> int:
+def _execute(start: Callable[[], object]) -> int:
     """Returns the status that Python would exit with."""
     try:
         try:
-            exec(code, vars(module))
+            start()
             status = 0
         except SystemExit as request:
             status = _status_of(request)

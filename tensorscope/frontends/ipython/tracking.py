@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+import threading
 from typing import Any
 
 from traitlets import Bool, Float, Int, Unicode, Union
@@ -28,6 +29,8 @@ class CellHooks:
 
     A cell magic compiles its body under a file name of its own, or runs it as a cell within the
     cell. Either way, its lines are counted as lines of the cell that the user sees.
+
+    A subshell runs cells beside the main shell's. Those get a row only while no other cell runs.
     """
 
     def __init__(self, shell: Any, recording: Recording, *, in_cell: bool) -> None:
@@ -35,6 +38,7 @@ class CellHooks:
         self._recording = recording
         self._sources: list[str] = []  # of the running cells, outermost first
         self._number = 0
+        self._thread = threading.current_thread()  # which runs those cells
         self._nested_files: dict[str, str] = {}  # by source
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
@@ -51,10 +55,18 @@ class CellHooks:
             TRACKER.sites.set_body(file, None)
 
     def _before(self, info: Any) -> None:
-        source = info.raw_cell
-        # A cell with a number of its own is within no other, even if their ends went unreported.
-        while info.store_history and self._sources:
-            self._after(None)
+        with TRACKER.lock:
+            thread = threading.current_thread()
+            is_beside = bool(self._sources) and thread is not self._thread
+            if is_beside and thread is not threading.main_thread() and self._thread.is_alive():
+                return
+            # A cell with a number of its own is within no other, even one whose end went unseen.
+            while self._sources and (is_beside or info.store_history):
+                self._close()
+            self._thread = thread
+            self._open(info.raw_cell)
+
+    def _open(self, source: str) -> None:
         self._sources.append(source)
         if len(self._sources) > 1:
             file = self._nested_files[source] = ipython.file_of(source)
@@ -72,9 +84,12 @@ class CellHooks:
             self._set_timed_body(None if "%time" in body else self._place_of(body))
 
     def _after(self, result: Any) -> None:
-        # An empty cell ends without having begun.
-        if not self._sources or (result and not result.info.raw_cell.strip()):
-            return
+        with TRACKER.lock:
+            is_empty = result and not result.info.raw_cell.strip()  # it ends without having begun
+            if self._sources and not is_empty and threading.current_thread() is self._thread:
+                self._close()
+
+    def _close(self) -> None:
         if _TIMED_CELL.match(self._sources.pop()):
             self._set_timed_body(None)
         if not self._sources:
@@ -193,6 +208,8 @@ def load(shell: Any) -> None:
 def unload(shell: Any) -> None:
     """Stop tracking, restore the allocators and remove %track."""
     for magic in [item for item in shell.configurables if isinstance(item, TrackMagic)]:
+        if magic.recording and magic.recording.is_open:
+            print("Tracking has stopped. `%track on` starts it again.", file=sys.stderr)
         magic.stop()
         shell.configurables.remove(magic)
         unregister(shell, _COMMAND)

@@ -1,7 +1,7 @@
 """All that an unused plugin loads, in any version of pytest.
 
-It is installed as a top-level module too. That is the entry point, so that pytest does not import
-tensorscope as it starts.
+A wheel has it only as the top-level module `_tensorscope_pytest`, so that pytest does not import
+tensorscope as it starts. So nothing in the package may import it.
 """
 
 from __future__ import annotations
@@ -12,15 +12,12 @@ from typing import Any
 
 import pytest
 
-NO_LEAKS = "tensorscope_no_leaks"
-PEAK = "tensorscope_peak"
-GUARD = "tensorscope_guard"
-
+_NO_LEAKS = "tensorscope_no_leaks"
 _OLDEST_PYTEST = 8
 _MARKERS = {
-    NO_LEAKS: "(repeat=3): fail if every run of the test leaves more memory behind.",
-    PEAK: "(size): fail if the test's own buffers ever exceed a size, as in '100 MB'.",
-    GUARD: ": fail if native code overruns or misuses a buffer during the test.",
+    _NO_LEAKS: "(repeat=3): fail if every run of the test leaves more memory behind.",
+    "tensorscope_peak": "(size): fail if the test's own buffers exceed a size, as in '100 MB'.",
+    "tensorscope_guard": ": fail if native code overruns or misuses a buffer during the test.",
 }
 
 
@@ -39,7 +36,7 @@ def expect_freed(request: pytest.FixtureRequest) -> Callable[[Any], None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
     is_wanted = "expect_freed" in getattr(item, "fixturenames", ())
-    if (is_wanted or item.get_closest_marker(NO_LEAKS)) and _is_supported():
+    if (is_wanted or item.get_closest_marker(_NO_LEAKS)) and _is_supported():
         _hooks(item.config).run_trial(item, nextitem)
         return True
     return None

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tensorscope.frontends.pytest_plugin.entry import GUARD, NO_LEAKS, PEAK
 from tensorscope.frontends.pytest_plugin.limits import guarded, peak_limited
 from tensorscope.frontends.pytest_plugin.trial import Trial
 
+NO_LEAKS, PEAK, GUARD = "tensorscope_no_leaks", "tensorscope_peak", "tensorscope_guard"
 _TRIAL = pytest.StashKey[Trial]()
 
 

@@ -17,6 +17,8 @@ from typing import Any
 
 from tensorscope._native.graph.index import Graph
 from tensorscope._native.graph.numbers import Numbers
+from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope._native.heap.standstill import Standstill
 from tensorscope.analysis.diff import Growth
 from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.ledger import Ledger, numbers
@@ -143,7 +145,11 @@ def _look(variables: dict[str, Any]) -> Trails:
 
 
 def _runner_ids() -> set[int]:
-    objects = gc.get_objects()
+    with CollectorPause(), Standstill():  # the list pins every object
+        return _runners_among(gc.get_objects())
+
+
+def _runners_among(objects: list[object]) -> set[int]:
     types = {id(cls): cls for cls in map(type, objects)}  # a metaclass may forbid hashing
     runners = {key for key, cls in types.items() if _is_runner_type(cls)}
     return {id(each) for each in objects if id(type(each)) in runners}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tensorscope._native.heap.interpreter import tracked_instances
 from tensorscope._native.tensor import introspect
 from tensorscope.adapters.allocators import torch
 from tensorscope.adapters.allocators.protocol import Owner
@@ -78,8 +78,7 @@ def with_known_owners(accesses: list[Access]) -> list[Access]:
     wanted = {(each.address, each.nbytes) for each in accesses if each.address and not each.dtype}
     if not wanted:
         return accesses
-    objects = gc.get_objects()
-    found = *torch.owners(objects, {nbytes for _, nbytes in wanted}), *_primitive_owners(objects)
+    found = *torch.owners({nbytes for _, nbytes in wanted}), *_primitive_owners()
     owners = {(owner.address, owner.nbytes): owner for owner in found}
     return [
         replace(access, dtype=owner.dtype, shape=owner.shape)
@@ -89,10 +88,8 @@ def with_known_owners(accesses: list[Access]) -> list[Access]:
     ]
 
 
-def _primitive_owners(objects: list[object]) -> Iterator[Owner]:
-    for tensor in objects:
-        if type(tensor) is not Tensor:
-            continue
+def _primitive_owners() -> Iterator[Owner]:
+    for tensor in tracked_instances(Tensor):
         if (buffer := introspect.handle_facts(tensor).buffer) is not None:
             address = introspect.buffer_facts(buffer).address
             yield Owner(address, tensor.nbytes, str(tensor.dtype), tensor.shape)

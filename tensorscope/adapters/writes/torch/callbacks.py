@@ -10,9 +10,7 @@ from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import base_classes, own_members, stored_attributes
 from tensorscope.adapters.torch.adapter import TorchAdapter
 from tensorscope.adapters.torch.autograd import Autograd
-from tensorscope.adapters.torch.views import field_of
-
-_LEAF_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+from tensorscope.adapters.torch.views import LEAF_HOOKS, field_of
 
 
 def callbacks(scene: Scene) -> list[tuple[int, object]]:
@@ -27,17 +25,15 @@ def callbacks(scene: Scene) -> list[tuple[int, object]]:
 def _of_graphs(graphs: Autograd) -> Iterator[tuple[int, object]]:
     for node, function, node_type in graphs.nodes():
         try:
-            saved = [get(function) for _, get in node_type.saved]
+            for _, get in node_type.saved:
+                get(function)
         except RuntimeError:  # backward() has run, and cannot run through this node again
             continue
-        for group in saved:
-            for each in group if type(group) is tuple else (group,):
-                if each is not None and (unpack := each.unpack_hook) is not None:
-                    yield from ((node, unpack), (node, each.data))
+        yield from ((node, each) for each in graphs.unpacking.get(node, ()))
         if node_type.custom:
             yield from ((node, each) for each in _of_custom_function(function))
         elif node_type.kind.type == "AccumulateGrad":
-            hooks = (field_of(function.variable, name) for name in _LEAF_HOOKS)
+            hooks = (field_of(function.variable, name) for name in LEAF_HOOKS)
             yield from ((node, each) for each in hooks if each is not None)
         yield from ((node, table) for table in graphs.hook_tables(function, node_type))
 

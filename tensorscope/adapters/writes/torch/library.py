@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tensorscope.adapters.stored import base_classes, is_instance, stored_attributes
+from tensorscope.adapters.torch.access import owner_counts
 from tensorscope.adapters.torch.layout import is_plain_allocation
 from tensorscope.adapters.writes.protocol import Exclusive
 
@@ -120,12 +121,11 @@ def exclusive(tensor: Any) -> Exclusive | None:
             return None
         if not torch._C._has_storage(tensor):
             return None
-        storage = torch._C._storage_address(tensor)
-        if tensor._use_count() > 1 or torch._C._storage_Use_Count(storage) > 1:
+        if owner_counts(tensor) != {"tensor": 1, "storage": 1}:
             return None
         if tensor.requires_grad or tensor.is_inference() or not tensor.is_contiguous():
             return None
-        if not is_plain_allocation(storage):
+        if not is_plain_allocation(torch._C._storage_address(tensor)):
             return None
         return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 

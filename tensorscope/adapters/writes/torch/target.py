@@ -9,10 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from tensorscope._native.heap.memory import Memory
+from tensorscope.adapters.devices import first_byte
 from tensorscope.adapters.layout import Layout
 from tensorscope.adapters.stored import imported, is_instance
+from tensorscope.adapters.torch.access import gradient_of, require_supported_version
 from tensorscope.adapters.torch.layout import version_counter
 from tensorscope.adapters.torch.views import field_of, layout_of, may_be_stale, view_origin
+from tensorscope.adapters.versions import title_of
 from tensorscope.adapters.writes import views
 from tensorscope.adapters.writes.masks import check_masks
 from tensorscope.adapters.writes.numpy import ArrayTarget
@@ -46,23 +50,24 @@ _ELEMENTWISE = names(
 
 
 def target_for(value: Any) -> Target | None:
-    if not is_instance(value, sys.modules["torch"]._C.TensorBase):
+    if not is_instance(value, sys.modules["torch"].Tensor):
         return None
+    require_supported_version()
     with unobserved() as torch:
         require_inherited(value, torch.Tensor, "__torch_dispatch__", "__getattribute__")
         is_dense = torch._C._has_storage(value) and not field_of(value, "is_nested")
         if not is_dense or field_of(value, "is_meta"):
             raise Undecided("only dense tensors with memory of their own are understood")
-        base = field_of(value, "_base")
+        base, data = field_of(value, "_base"), torch._C._data_address(value)
         return _TensorTarget(
             value,
-            layout_of(value, torch._C._data_address(value)),
+            layout_of(value, first_byte(str(field_of(value, "device")), data)),
             is_inference=torch._C.TensorBase.is_inference(value),
             requires_grad=field_of(value, "requires_grad"),
             is_leaf=(base is None or not may_be_stale(value, base)) and field_of(value, "is_leaf"),
             views_leaf=base is not None and field_of(base, "is_leaf"),
             origin=view_origin(value),
-            counter=version_counter(field_of(value, "_cdata")),
+            counter=version_counter(Memory(), field_of(value, "_cdata")),
         )
 
 
@@ -103,8 +108,8 @@ class _TensorTarget(TensorFacts):
             raise LookupError(name)
         if self.requires_grad != self._field("requires_grad"):
             return None  # it has been detached
-        # torch warns if any other tensor is asked.
-        return self._field("grad") if self.is_leaf or self._field("retains_grad") else None
+        with unobserved():
+            return gradient_of(self.value)
 
     def _part(self, *, is_imaginary: bool) -> _TensorTarget:
         layout, size = self.layout, self.layout.itemsize // 2
@@ -179,7 +184,7 @@ class _TensorTarget(TensorFacts):
             if torch._C._is_cow_tensor(self.value):
                 plan.add("unknown", "its storage is a lazy clone, which a write copies if shared")
         if self.counter is None:
-            plan.add("unknown", "this version of torch hides its version counters")
+            plan.add("unknown", f"{title_of('torch')} hides its version counters")
 
         written = self if write.index is NO_INDEX or view is None else self._viewing(view)
         check_autograd(written, write, plan)

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import mmap
+import os
 from bisect import bisect_right
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
+
+from tensorscope._native.heap.memory import Memory
+from tensorscope.errors import UnsupportedError
 
 _MAPS = "/proc/self/maps"
 # These look like files, but their pages are memory.
 _MEMORY_FILES = (b"/dev/", b"/memfd:", b"/SYSV", b"/anon_hugepage", b"/run/shm/")
-
+# Marks the files of LMDB, which maps more than there is on purpose.
+_LMDB = 0xBEEFC0DE
 
 # For each page, /proc/self/pagemap has a word whose top byte says where the page is.
 _PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
@@ -25,6 +31,8 @@ class _Mapping(NamedTuple):
     is_file: bool
     is_shared: bool  # with a file, or with any process that knows its name
     copies_on_write: bool
+    is_readable: bool
+    path: bytes
 
 
 class Mappings:
@@ -45,8 +53,11 @@ class Mappings:
             is_file = not path.startswith(_MEMORY_FILES)
             is_shared = permissions.endswith(b"s") and not path.startswith(b"/dev/zero")
             first_start = shared.setdefault(identity, start)
+            reads = is_file and permissions.startswith(b"r")
             copies = permissions.startswith(b"rw") and permissions.endswith(b"p")
-            self._mappings.append(_Mapping(start, end, first_start, is_file, is_shared, copies))
+            self._mappings.append(
+                _Mapping(start, end, first_start, is_file, is_shared, copies, reads, path.rstrip())
+            )
         self._starts = [mapping.start for mapping in self._mappings]
 
     def _find(self, address: int) -> _Mapping | None:
@@ -60,6 +71,24 @@ class Mappings:
     def is_shared(self, address: int) -> bool:
         mapping = self._find(address)
         return mapping is not None and mapping.is_shared
+
+    def require_whole_files(self, subject: str) -> None:
+        """Call it before anything that reads a buffer's contents, such as its offsets."""
+        if self._shrunken_file is not None:
+            raise UnsupportedError(
+                f"{subject} could not be read safely, because {self._shrunken_file} has become "
+                "shorter since it was mapped. Delete what was loaded from it."
+            )
+
+    @cached_property
+    def _shrunken_file(self) -> str | None:
+        """Reading a page that such a file has lost kills the process."""
+        memory = Memory()
+        for mapping in self._mappings:
+            is_lost = mapping.is_readable and not memory.can_read(mapping.end - mmap.PAGESIZE)
+            if is_lost and memory.word(mapping.start, 2) & 0xFFFFFFFF != _LMDB:
+                return os.path.basename(os.fsdecode(mapping.path))
+        return None
 
     def copied_bytes(self, start: int, end: int) -> int:
         """How much of a private mapping has been written to, and so has become ordinary memory."""

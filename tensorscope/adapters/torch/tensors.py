@@ -1,0 +1,128 @@
+"""The C++ tensors, known by address, and the reconciliation of their counts of owners."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+
+from tensorscope._native.heap.standstill import is_standing
+from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.stored import getter
+from tensorscope.adapters.torch.access import is_backward_running, wrapper_of
+from tensorscope.adapters.torch.counts import is_alive
+from tensorscope.adapters.torch.storages import Storages
+from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
+
+_UNWRAPPED = Kind("Tensor", Role.ARRAY, "a tensor in C++")
+
+
+class Tensors:
+    def __init__(self, scene: Scene) -> None:
+        self._heap, self._memory = scene.heap, scene.memory
+        self._address = getter(sys.modules["torch"]._C.TensorBase, "_cdata")
+        self._is_backward_running = is_backward_running()
+        self.storages = Storages(scene)
+        # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
+        self.nodes: dict[int, int] = {}
+        self.owners: dict[int, int] = defaultdict(int)
+        # By address, the wrappers that only C++ keeps: see `layout.lent_word`.
+        self.lent: dict[int, int] = {}
+        # The nodes of wrappers that were lent until just now, and are still to be read.
+        self.reclaimed: list[int] = []
+        self.unread: set[int] = set()  # the addresses of wrappers that the walk has yet to see
+
+    def are_still(self) -> bool:
+        """Whether a tensor that is alive now stays so until a reference to it has been taken."""
+        return is_standing() and not self._is_backward_running
+
+    def add(self, node: int, address: int, owners: int, *, is_lent: bool) -> None:
+        """Record a wrapper, and how many others own its tensor."""
+        adopted = self.nodes.get(address)
+        self.nodes[address] = node
+        self.unread.discard(address)
+        if owners:
+            self.owners[address] += owners
+        if is_lent:
+            self.lent[address] = node
+        if adopted is not None:
+            self._heap.link(adopted, node, "", HIDDEN | INFERRED | VIEW)
+            self.reclaim(address)
+
+    def reclaim(self, address: int) -> None:
+        """Make a lent wrapper an owner again, now that something is known to keep its tensor."""
+        if address in self.lent and self.are_still() and is_alive(self._memory, address):
+            self._pin(wrapper_of(address), address)
+
+    def _pin(self, tensor: object, address: int) -> None:
+        self._heap.pin(self.lent.pop(address), tensor)
+        self.nodes[address] = self._heap.node(tensor)
+        self.reclaimed.append(self.nodes[address])
+
+    def hold(
+        self, node: int, tensor: object, step: str, flags: int = 0, position: int = NO_POSITION
+    ) -> None:
+        """Record that C++ keeps a tensor on a node's behalf."""
+        self._heap.link(node, self._account_for(tensor), step, HIDDEN | flags, position)
+
+    def _account_for(self, tensor: object) -> int:
+        address = self._address(tensor)
+        self.owners[address] -= 1
+        if address in self.lent:  # the getter that returned it has made it an owner again
+            self._pin(tensor, address)
+        elif address not in self.nodes:
+            self.unread.add(address)
+        return self._heap.node(tensor)
+
+    def hold_address(self, node: int, address: int, step: str, position: int = NO_POSITION) -> None:
+        """The same for the tensor in a field that another thread may be clearing."""
+        known = self.nodes.get(address)
+        if known is not None and (tensor := self._heap.object(known)) is not None:
+            self.hold(node, tensor, step, 0, position)
+        elif not is_alive(self._memory, address):
+            return
+        elif self.are_still():
+            self.hold(node, wrapper_of(address), step, 0, position)
+        else:
+            self._heap.link(node, self._adopt(address), step, HIDDEN, position)
+
+    def owner_at(self, address: int, data: int, device: str) -> int | None:
+        """The node of the tensor or storage at a guessed address, if its memory covers `data`."""
+        storages = self.storages
+        if not self._is_tensor(address):
+            is_owner = storages.covers(address, data, device)
+            return storages.explain(address, device) if is_owner else None
+        if not storages.covers(storages.address_behind(address), data, device):
+            return None
+        if address in self.nodes or not (self.are_still() and is_alive(self._memory, address)):
+            return self._adopt(address)
+        return self._account_for(wrapper_of(address))  # so that its base is read too
+
+    def link_unexplained(self, node: int, address: int, step: str) -> None:
+        """Link a node to the tensor at a guessed address, if it is one with an owner to spare."""
+        if not self._is_tensor(address) or not is_alive(self._memory, address):
+            return
+        if address not in self.nodes or self.owners[address] > 0:
+            self._heap.link(node, self._adopt(address), step, HIDDEN | INFERRED)
+
+    def _is_tensor(self, address: int) -> bool:
+        layout = self.storages.layout
+        return layout is not None and self._memory.word(address, 0) == layout.tensor_vtable
+
+    def _adopt(self, address: int) -> int:
+        """Account for one owner of a tensor without taking a reference to it."""
+        self.owners[address] -= 1
+        if address not in self.nodes:
+            self.nodes[address] = self._heap.virtual(_UNWRAPPED)
+            self.storages.link_tensor_at(self.nodes[address], address)
+        self.reclaim(address)
+        return self.nodes[address]
+
+    def finish(self) -> None:
+        """Record the C++ owners that no edge stands for, so that they get a `native` holder."""
+        for address, node in self.lent.items():
+            self._heap.describe(node, _UNWRAPPED, True)
+            self.storages.link_tensor_at(node, address)
+        for address, count in self.owners.items():
+            if count > 0:
+                self._heap.add_unexplained(self.nodes[address], count)
+        self.storages.table.report_unexplained()
