@@ -33,16 +33,35 @@ SOURCES = Path("cysrc")
 PACKAGE = Path("tensorscope/_native")
 # Other extensions cimport these declarations, so they ship with the package.
 SHIPPED = ("tensor/*.pxd", "tensor/*.h")
+# Compilers differ in their default: Apple's clang took C++98 until Xcode 16.3.
+CXX_STANDARD = "c++17"
+# Windows allows a pool 61 processes.
+JOBS = min(os.cpu_count() or 1, 32)
 
 
 def wants_linux_code() -> bool:
     return sys.platform == "linux" and os.environ.get("TENSORSCOPE_PORTABLE") != "1"
 
 
+def flags_for(source: str, compiler_type: str = "unix") -> list[str]:
+    """These go by file, not by module, since a C++ module may list C files too."""
+    is_cxx = source.endswith(".cpp")
+    if compiler_type == "msvc":
+        return [f"/std:{CXX_STANDARD}"] if is_cxx else []
+    # Modules that share a header or a C file must each call their own copy of it.
+    flags = ["-fvisibility=hidden"]
+    if is_cxx:
+        flags.append(f"-std={CXX_STANDARD}")
+    # Debug information doubles the compile time. Whoever sets CFLAGS chooses for themselves.
+    if "CFLAGS" not in os.environ:
+        flags += ["-O2", "-g0"]
+    return flags
+
+
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags, so that their objects never mix."""
     flags = [os.environ.get(name) for name in ("CFLAGS", "CXXFLAGS")]
-    settings = [sys.version, wants_linux_code(), *flags]
+    settings = [sys.version, wants_linux_code(), *flags, flags_for(".cpp")]
     digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     return Path("build") / f"{sys.implementation.cache_tag}-{digest}"
 
@@ -60,21 +79,59 @@ def stage_sources(stage: Path) -> None:
             (folder / "__init__.py").touch()
 
 
-def extension_for(source: Path, stage: Path) -> Extension:
+def extension_for(source: Path, stage: Path, linux: bool) -> Extension:
     target = PACKAGE / source.relative_to(SOURCES)
     headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), *SOURCES.glob("linux/*.hpp")]
+    if source.is_relative_to(SOURCES / "linux"):
+        headers += SOURCES.glob("track/*.h*")
     return Extension(
         ".".join(target.with_suffix("").parts),
         [str(stage / target)],
         include_dirs=[str(SOURCES), str(source.parent)],
         depends=sorted(map(str, headers)),
-        define_macros=[("TENSORSCOPE_LINUX", str(int(wants_linux_code())))],
-        # Debug information doubles the compile time. Whoever sets CFLAGS chooses for themselves.
-        extra_compile_args=[] if os.name == "nt" or "CFLAGS" in os.environ else ["-O2", "-g0"],
+        define_macros=[("TENSORSCOPE_LINUX", str(int(linux)))],
     )
 
 
+def translate(linux: bool) -> list[Extension]:
+    """Run Cython on what is stale. What it generates serves every interpreter and system."""
+    stage = Path("build", f"cython-{metadata.version('Cython')}")
+    stage_sources(stage)
+    sources = [
+        source
+        for source in sorted(SOURCES.rglob("*.pyx"))
+        if linux or not source.is_relative_to(SOURCES / "linux")
+    ]
+    extensions: list[Extension] = cythonize(  # type: ignore[no-untyped-call]
+        [extension_for(source, stage, linux) for source in sources],
+        include_path=[str(stage)],
+        compiler_directives={"language_level": 3, "auto_pickle": False, "binding": False},
+        nthreads=JOBS,
+    )
+    return extensions
+
+
+def shipped_declarations() -> dict[Path, Path]:
+    """Each with its place in the package."""
+    paths = [path for pattern in SHIPPED for path in SOURCES.glob(pattern)]
+    return {path: PACKAGE / path.relative_to(SOURCES) for path in paths}
+
+
 class ParallelBuild(build_ext):
+    def build_extensions(self) -> None:
+        # setuptools has no other place for flags that differ within one module.
+        compile_alike, kind = self.compiler.compile, self.compiler.compiler_type
+
+        def compile_each(sources: list[str], extra_postargs: list[str], **rest: Any) -> list[str]:
+            objects: list[str] = []
+            for source in sources:
+                flags = [*flags_for(source, kind), *extra_postargs]
+                objects += compile_alike([source], extra_postargs=flags, **rest)
+            return objects
+
+        vars(self.compiler)["compile"] = compile_each
+        super().build_extensions()
+
     def build_extension(self, ext: Extension) -> None:
         # Modules that share a C file would race to write its object file.
         worker = copy.copy(self)
@@ -84,31 +141,17 @@ class ParallelBuild(build_ext):
 
 def build_native() -> dict[Path, Path]:
     """Build what is stale. Returns each product with its place in the package."""
-    # What Cython generates serves every interpreter.
-    folder, stage = build_folder(), Path("build", f"cython-{metadata.version('Cython')}")
-    stage_sources(stage)
-    sources = [
-        source
-        for source in sorted(SOURCES.rglob("*.pyx"))
-        if wants_linux_code() or not source.is_relative_to(SOURCES / "linux")
-    ]
-    extensions = cythonize(  # type: ignore[no-untyped-call]
-        [extension_for(source, stage) for source in sources],
-        include_path=[str(stage)],
-        compiler_directives={"language_level": 3, "auto_pickle": False, "binding": False},
-    )
+    folder, extensions = build_folder(), translate(wants_linux_code())
     command = ParallelBuild(Distribution({"ext_modules": extensions}))
     command.build_lib, command.build_temp = str(folder / "lib"), str(folder / "objects")
-    command.parallel = os.cpu_count()
+    command.parallel = JOBS
     command.ensure_finalized()
     command.run()
 
     products = {
         Path(path): Path(path).relative_to(folder / "lib") for path in command.get_outputs()
     }
-    for pattern in SHIPPED:
-        products |= {path: PACKAGE / path.relative_to(SOURCES) for path in SOURCES.glob(pattern)}
-    return products
+    return products | shipped_declarations()
 
 
 def install_in_place(products: dict[Path, Path]) -> None:

@@ -1,5 +1,4 @@
 # distutils: language = c++
-# distutils: extra_compile_args = -std=c++14 -fvisibility=hidden
 """Python's side of the ledger of live blocks. Importing it hooks nothing.
 
 Everything is copied out under the ledger's lock, and only then turned into Python objects.

@@ -1,5 +1,4 @@
 # distutils: language = c++
-# distutils: extra_compile_args = -std=c++14 -fvisibility=hidden
 """What an audit's child process does natively: fail allocations, count, and report a crash."""
 
 from cpython.object cimport PyObject

@@ -1,5 +1,4 @@
 # distutils: language = c++
-# distutils: extra_compile_args = -std=c++14 -fvisibility=hidden
 """Python's side of the guard. Importing it hooks nothing.
 
 Everything is copied out under the warden's lock, and only then turned into Python objects.
