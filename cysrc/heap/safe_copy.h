@@ -5,6 +5,13 @@
 #include <stddef.h>
 
 #ifdef _WIN32
+/* Without these, windows.h defines min, max and other common words as macros. */
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#ifndef WIN32_LEAN_AND_MEAN
+#define WIN32_LEAN_AND_MEAN
+#endif
 #include <windows.h>
 
 static int ts_open_channel(int channel[2]) {

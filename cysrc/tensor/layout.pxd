@@ -22,7 +22,7 @@ cdef class Layout:
     cdef Py_ssize_t nbytes
 
     # The shape and strides point into one of these.
-    cdef Py_ssize_t _inline[2 * INLINE_DIMENSIONS]
+    cdef Py_ssize_t _embedded[2 * INLINE_DIMENSIONS]
     cdef bytearray _overflow
 
     cdef bint is_contiguous(self, bint fortran=*) noexcept nogil

@@ -144,7 +144,7 @@ cdef Layout blank_layout(DType dtype, Py_ssize_t ndim):
         raise UsageError(f"a Tensor can have up to {MOST_DIMENSIONS} dimensions, not {ndim}")
     cdef Layout layout = Layout.__new__(Layout)
     if ndim <= INLINE_DIMENSIONS:
-        layout.shape = layout._inline
+        layout.shape = layout._embedded
     else:
         layout._overflow = bytearray(2 * ndim * sizeof(Py_ssize_t))
         layout.shape = <Py_ssize_t*><char*>layout._overflow
