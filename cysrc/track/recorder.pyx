@@ -1,4 +1,5 @@
 # distutils: language = c++
+# distutils: sources = cysrc/track/frames.c
 """Python's side of the ledger of live blocks. Importing it hooks nothing.
 
 Everything is copied out under the ledger's lock, and only then turned into Python objects.
@@ -19,13 +20,16 @@ cdef extern from "Python.h":
     PyTypeObject PyCode_Type
 
 
+cdef extern from "frames.h":
+    bint ts_can_read_frames()
+
+
 cdef extern from "ledger.hpp" namespace "tensorscope":
     cdef cppclass Text:
         pass
 
     Text text_of(str text) except +
     str str_of(const Text& text)
-    bint can_read_frames()
 
     cdef cppclass Markers:
         vector[Text] libraries, cell_bodies
@@ -215,7 +219,7 @@ def forget_blocks(libraries=LIBRARIES):
 def configure_sites(libraries, cell_bodies):
     """Set the markers that user_line.hpp describes. Returns whether frames can be read at all."""
     cdef Markers markers
-    cdef bint readable = can_read_frames()
+    cdef bint readable = ts_can_read_frames()
     for marker in libraries:
         markers.libraries.push_back(text_of(marker))
     for marker in cell_bodies:

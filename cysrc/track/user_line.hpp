@@ -1,24 +1,16 @@
-// Reads the calling thread's Python stack, with or without the GIL.
+// Finds the user's line on the calling thread's Python stack, with or without the GIL.
 //
-// That is safe because only a thread itself changes its stack, its frames keep their code objects
-// alive, and the fields read here never change. No reference count is touched, and nothing is
-// remembered between calls. This is the hooks' only use of CPython's private headers.
+// A module that includes this lists frames.c among its sources.
 #pragma once
 
 #include <Python.h>
-
-#ifndef Py_BUILD_CORE
-#define Py_BUILD_CORE 1
-#endif
-#include <internal/pycore_frame.h>
-#if PY_VERSION_HEX >= 0x030E0000
-#include <internal/pycore_interpframe.h>
-#endif
 
 #include <algorithm>
 #include <string>
 #include <tuple>
 #include <vector>
+
+#include "frames.h"
 
 namespace tensorscope {
 
@@ -36,75 +28,25 @@ inline PyObject* str_of(const Text& text) {
     return PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), text.size());
 }
 
-namespace frames {
-
-using Frame = _PyInterpreterFrame;
-
-inline Frame* first_complete(Frame* frame) {
-    while (frame && _PyFrame_IsIncomplete(frame)) frame = frame->previous;
-    return frame;
-}
-
-// From 3.12 on, each entry from C into the interpreter leaves a frame that belongs to neither.
-inline bool runs_code(Frame* frame) { return frame->owner <= FRAME_OWNED_BY_FRAME_OBJECT; }
-
-inline Frame* current() {
-    PyThreadState* thread = PyGILState_GetThisThreadState();
-    if (!thread) return nullptr;
-#if PY_VERSION_HEX >= 0x030D0000
-    return thread->current_frame;
-#else
-    return thread->cframe->current_frame;
-#endif
-}
-
-inline PyCodeObject* code_of(Frame* frame) {
-#if PY_VERSION_HEX >= 0x030D0000
-    return _PyFrame_GetCode(frame);
-#else
-    return frame->f_code;
-#endif
-}
-
-// False where one Python function called another directly.
-inline bool is_called_natively(Frame* frame) {
-#if PY_VERSION_HEX >= 0x030C0000
-    return !frame->previous || !runs_code(frame->previous);
-#else
-    return frame->is_entry;
-#endif
-}
-
-}  // namespace frames
-
-// Whether the running interpreter lays frames out as its headers said. Needs the GIL.
-inline bool can_read_frames() {
-    PyFrameObject* frame = PyEval_GetFrame();
-    if (!frame || frame->f_frame != frames::current()) return false;
-    PyCodeObject* code = PyFrame_GetCode(frame);
-    Py_DECREF(code);
-    return code == frames::code_of(frame->f_frame);
-}
-
 // Where a thread is. Valid only until that thread returns to Python.
 struct Position {
     PyCodeObject* code;       // of the user's innermost frame, else of the innermost; may be null
-    int instruction;          // within `code`
+    int instruction;          // its offset within `code`
     bool is_users;
     PyCodeObject* innermost;
 };
 
 template <typename IsLibrary>
 Py_ALWAYS_INLINE inline Position find_user_position(IsLibrary is_library) {
-    using namespace frames;
-    Frame* const top = first_complete(current());
-    if (!top) return {};
-    for (Frame* frame = top; frame; frame = frame->previous) {
-        if (runs_code(frame) && !is_library(code_of(frame)) && !_PyFrame_IsIncomplete(frame)) {
-            return {code_of(frame), _PyInterpreterFrame_LASTI(frame), true, code_of(top)};
+    const ts_call top = ts_innermost_call();
+    if (!top.frame) return {};
+    if (!is_library(top.code)) return {top.code, ts_instruction_offset(top.frame), true, top.code};
+    for (ts_call call = ts_outer_call(top.frame); call.frame; call = ts_outer_call(call.frame)) {
+        if (!is_library(call.code) && ts_has_started(call.frame)) {
+            return {call.code, ts_instruction_offset(call.frame), true, top.code};
         }
     }
-    return {code_of(top), _PyInterpreterFrame_LASTI(top), false, code_of(top)};
+    return {top.code, ts_instruction_offset(top.frame), false, top.code};
 }
 
 // Tells libraries' code from the user's by parts of its file name.
@@ -138,9 +80,8 @@ struct Line {
 inline Line line_at(const Position& position) {
     if (!position.code) return {};
     // PyCode_Addr2Line would read tables that a debugger in another thread may be filling.
-    const int offset = position.instruction * static_cast<int>(sizeof(_Py_CODEUNIT));
     int number, unused;
-    PyCode_Addr2Location(position.code, offset, &number, &unused, &unused, &unused);
+    PyCode_Addr2Location(position.code, position.instruction, &number, &unused, &unused, &unused);
     return {text_of(position.code->co_filename), number, position.is_users,
             text_of(position.innermost->co_qualname)};
 }

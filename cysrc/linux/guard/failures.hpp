@@ -10,6 +10,7 @@
 #include <Python.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -18,7 +19,7 @@
 #include <vector>
 
 #include "native_stack.hpp"
-#include "track/user_line.hpp"
+#include "track/frames.h"
 
 namespace tensorscope {
 namespace failures {
@@ -32,7 +33,7 @@ struct Request {
 
 // For one call, on one thread.
 struct Plan {
-    frames::Frame* caller;
+    ts_call caller;
     bool surveys;  // record each request, and fail none
     uint64_t key;
     size_t nbytes, to_skip;
@@ -60,9 +61,9 @@ class InHook {
 
 template <typename Visit>
 void for_each_frame_of_call(Visit visit) {
-    for (auto* at = frames::current(); at && at != plan->caller; at = at->previous) {
-        if (!frames::runs_code(at) || _PyFrame_IsIncomplete(at)) continue;
-        visit(frames::code_of(at), _PyInterpreterFrame_LASTI(at) * int{sizeof(_Py_CODEUNIT)});
+    ts_call at = ts_innermost_call();
+    for (; at.frame && at.frame != plan->caller.frame; at = ts_outer_call(at.frame)) {
+        if (ts_has_started(at.frame)) visit(at.code, ts_instruction_offset(at.frame));
     }
 }
 
@@ -238,7 +239,7 @@ inline void hook_python() {
 
 // Nothing but the call itself may allocate while the plan is in force.
 inline PyObject* call_with(Plan* call_plan, PyObject* function, PyObject* args, PyObject* kwargs) {
-    call_plan->caller = frames::current();
+    call_plan->caller = ts_innermost_call();
     plan = call_plan;
     PyObject* result = PyObject_Call(function, args, PyDict_GET_SIZE(kwargs) ? kwargs : nullptr);
     plan = nullptr;

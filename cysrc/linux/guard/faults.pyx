@@ -1,4 +1,5 @@
 # distutils: language = c++
+# distutils: sources = cysrc/track/frames.c
 """What an audit's child process does natively: fail allocations, count, and report a crash."""
 
 from cpython.object cimport PyObject
@@ -31,13 +32,9 @@ cdef extern from "failures.hpp" namespace "tensorscope":
     cdef cppclass NativeStack:
         vector[uintptr_t] addresses() except +
 
-    ctypedef struct FrameObject "PyFrameObject":
-        void* f_frame
 
-    ctypedef struct Frame "tensorscope::frames::Frame":
-        pass
-
-    bint frame_is_called_natively "tensorscope::frames::is_called_natively"(Frame* frame)
+cdef extern from "track/frames.h":
+    bint ts_is_called_natively(object frame)
 
 
 cdef extern from "failures.hpp" namespace "tensorscope::failures":
@@ -181,7 +178,7 @@ def add_references(value, Py_ssize_t count):
 def is_called_natively(frame):
     if type(frame) is not FrameType:
         raise TypeError("expected a frame")
-    return frame_is_called_natively(<Frame*>(<FrameObject*>frame).f_frame)
+    return ts_is_called_natively(frame)
 
 
 def bind_to_parent():

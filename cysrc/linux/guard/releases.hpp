@@ -57,7 +57,7 @@ inline void record(const Deferred& what, uintptr_t caller) {
     release->stack.capture(caller);
     release->thread_id = syscall(SYS_gettid);
     release->thread_name = thread_name;
-    release->is_native_thread = !frames::current();
+    release->is_native_thread = !ts_innermost_call().frame;
     if (release->is_native_thread) awaiting_site.push_back(key);
 }
 

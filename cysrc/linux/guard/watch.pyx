@@ -1,4 +1,5 @@
 # distutils: language = c++
+# distutils: sources = cysrc/track/frames.c
 """Python's side of the guard. Importing it hooks nothing.
 
 Everything is copied out under the warden's lock, and only then turned into Python objects.
@@ -23,13 +24,16 @@ cdef extern from "Python.h":
         void* tp_dealloc
 
 
+cdef extern from "track/frames.h":
+    bint ts_can_read_frames()
+
+
 cdef extern from "warden.hpp" namespace "tensorscope":
     cdef cppclass Text:
         pass
 
     Text text_of(str text) except +
     str str_of(const Text& text)
-    bint can_read_frames()
 
     cdef cppclass Markers:
         vector[Text] libraries
@@ -211,7 +215,7 @@ def begin(size_t most_live, library_markers):
         markers.libraries.push_back(text_of(marker))
     install_traps()
     is_checking = True
-    return warden.begin(most_live, markers, can_read_frames())
+    return warden.begin(most_live, markers, ts_can_read_frames())
 
 
 def end():

@@ -1,0 +1,40 @@
+/* Reads the calling thread's Python stack, with or without the GIL.
+ *
+ * That is safe because only a thread itself changes its stack, its frames keep their code objects
+ * alive, and the fields read here never change. No reference count is touched, and nothing is
+ * remembered between calls.
+ *
+ * This is the hooks' only use of CPython's private headers. It is C because they are: from 3.14
+ * on, MSVC rejects them in C++.
+ */
+#pragma once
+
+#include <Python.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Two words, so that it is returned in registers. Both are null past the end of the stack. */
+typedef struct {
+    struct _PyInterpreterFrame *frame;
+    PyCodeObject *code;
+} ts_call;
+
+/* Whether the running interpreter lays frames out as its headers said. Needs the GIL. */
+int ts_can_read_frames(void);
+
+/* The innermost call that has started. */
+ts_call ts_innermost_call(void);
+/* The call around this one. Few have not started, so ask that only of one that matters. */
+ts_call ts_outer_call(struct _PyInterpreterFrame *frame);
+int ts_has_started(struct _PyInterpreterFrame *frame);
+/* The running instruction's place in the code object, in bytes. */
+int ts_instruction_offset(struct _PyInterpreterFrame *frame);
+
+/* False where one Python function called another directly. */
+int ts_is_called_natively(PyObject *frame_object);
+
+#ifdef __cplusplus
+}
+#endif
