@@ -151,6 +151,22 @@ static int is_running(ts_frame *frame) {
     return frame->owner == FRAME_OWNED_BY_THREAD;
 }
 
+#if PY_MINOR_VERSION >= 14
+/* How many of a running frame's slots cannot have been released. */
+static int count_settled_slots(ts_frame *frame, int variables, int slots) {
+#if PY_MINOR_VERSION >= 15
+    /* A loop over a tuple has no iterator, only the tuple and above it a tagged index. Nothing else
+     * may lead to that tuple. No call takes a tagged integer, so its operands lie higher still. */
+    for (int index = slots - 1; index > variables; index--) {
+        if (PyStackRef_IsTaggedInt(frame->localsplus[index])) {
+            return index;
+        }
+    }
+#endif
+    return variables;
+}
+#endif
+
 ts_frame_info ts_read_frame(ts_frame *frame) {
     PyCodeObject *code = code_of(frame);
     ts_frame_info info = {
@@ -166,7 +182,8 @@ ts_frame_info ts_read_frame(ts_frame *frame) {
     /* A running frame always has a stack pointer, but may have released operands below it. */
     info.function = PyStackRef_AsPyObjectBorrow(frame->f_funcobj);
     info.slots = frame->stackpointer ? (int)(frame->stackpointer - frame->localsplus) : 0;
-    info.live_slots = is_running(frame) ? info.variables : info.slots;
+    info.live_slots =
+        is_running(frame) ? count_settled_slots(frame, info.variables, info.slots) : info.slots;
 #else
 #if PY_MINOR_VERSION >= 12
     info.function = frame->f_funcobj;

@@ -1,4 +1,4 @@
-/* All that the heap walk needs from CPython's private structures, for versions 3.11 to 3.14.
+/* All that the heap walk needs from CPython's private structures, for versions 3.11 to 3.15.
  *
  * Nothing here allocates, runs Python code or changes a reference count, and every object comes
  * back borrowed. A visitor stops the visit by returning non-zero, which is then returned.

@@ -1,4 +1,4 @@
-VARIANTS := 3.11 3.12 3.13 3.14 oldest portable
+VARIANTS := 3.11 3.12 3.13 3.14 3.15 oldest portable
 
 .PHONY: test-package test-installs
 
