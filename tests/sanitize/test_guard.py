@@ -2,6 +2,9 @@
 
 import ctypes
 import json
+import mmap
+import os
+import platform
 import threading
 from pathlib import Path
 
@@ -11,6 +14,9 @@ import pytest
 import tensorscope as ts
 from tensorscope.api.sanitizing import guard
 from tensorscope.capture import tracking
+
+CAN_STEP = platform.machine() == "x86_64"
+needs_stepping = pytest.mark.skipif(not CAN_STEP, reason="a loop is measured only to the page here")
 
 
 def kinds(report):
@@ -60,6 +66,7 @@ def test_the_fixed_functions_are_silent(faulty):
     assert "older than the block" in str(report)
 
 
+@needs_stepping
 @pytest.mark.parametrize("count", [40, 1000, 300_000])
 @pytest.mark.parametrize(("dtype", "width"), [("int16", 4), ("int16", 8), ("int8", 8)])
 def test_a_loop_over_the_wrong_dtype_blames_no_neighbour(awkward, count, dtype, width):
@@ -71,6 +78,7 @@ def test_a_loop_over_the_wrong_dtype_blames_no_neighbour(awkward, count, dtype, 
     assert f"{dtype} taken for a type of {width} bytes" in finding.message
 
 
+@needs_stepping
 @pytest.mark.parametrize("read", [101, 150, 199, 201, 300])
 def test_other_overruns_are_measured_and_suggest_nothing(awkward, read):
     with guard() as report:
@@ -78,6 +86,17 @@ def test_other_overruns_are_measured_and_suggest_nothing(awkward, read):
         awkward.sum_items(array.ctypes.data, read, 4)
     (finding,) = report.findings
     assert f"at least {4 * (read - 101) + 1:,} B past the end" in finding.message
+    assert "mix-up" not in finding.message
+
+
+@pytest.mark.skipif(CAN_STEP, reason="a loop is measured to the element here")
+@pytest.mark.parametrize("pages", [0, 2])
+def test_without_stepping_a_loop_is_measured_to_the_page(awkward, pages):
+    with guard() as report:
+        arrays = [np.ones(10 * mmap.PAGESIZE, np.uint8) for _ in range(3)]
+        awkward.sum_items(arrays[1].ctypes.data, (10 + pages) * mmap.PAGESIZE + 100, 1)
+    (finding,) = report.findings
+    assert f"at least {pages * mmap.PAGESIZE + 1:,} B past the end" in finding.message
     assert "mix-up" not in finding.message
 
 
@@ -119,7 +138,8 @@ def test_use_after_free_sees_the_old_contents(awkward, here):
         assert awkward.sum_items(address, 10, 8) == 30
     (finding,) = report.findings
     assert (finding.kind, finding.nbytes, len(others)) == ("use-after-free", 80, 100)
-    assert "`sum_items` in awkward.so read bytes 0 to 72" in finding.message
+    extent = "bytes 0 to 72" if CAN_STEP else "byte 0 of"
+    assert f"`sum_items` in awkward.so read {extent}" in finding.message
     assert "int64[5, 2]" in finding.message
     assert f"freed in {__file__} line {freed}" in finding.message
 
@@ -227,6 +247,7 @@ def test_an_impossible_allocation_still_raises():
         np.empty(2**50, np.uint8)
 
 
+@pytest.mark.skipif("TENSORSCOPE_QEMU" in os.environ, reason="qemu makes up /proc/self/maps")
 def test_guarding_stops_near_the_mapping_limit(faulty):
     limit, before = int(Path("/proc/sys/vm/max_map_count").read_text()), mappings()
     if limit > 200_000:

@@ -1,5 +1,6 @@
 """What a guard does to the process as a whole, so each test has a process of its own."""
 
+import os
 import signal
 
 import pytest
@@ -72,6 +73,7 @@ def test_every_hook_is_gone_with_the_last_buffer(run_script):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif("TENSORSCOPE_QEMU" in os.environ, reason="qemu ignores RLIMIT_AS")
 def test_forks_exits_and_a_limit_on_address_space(run_script):
     done = run_script("""
         import faulty, numpy as np, os, resource

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import signal
 import sys
 import threading
@@ -186,6 +187,7 @@ def test_an_interrupt_at_any_moment_leaves_everything_as_it_was():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+@pytest.mark.skipif("TENSORSCOPE_QEMU" in os.environ, reason="qemu ignores RLIMIT_AS")
 def test_too_little_memory_is_an_error_and_not_a_crash():
     outcomes = in_new_process("""
         import gc, resource, sys, psutil, tensorscope as ts

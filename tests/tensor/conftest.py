@@ -40,6 +40,10 @@ def run_in(folder, code):
 def client_folder(tmp_path_factory):
     """Built outside the checkout, so that it sees only what the package ships."""
     folder = tmp_path_factory.mktemp("client")
+    # For a system that has no compiler of its own.
+    if built := os.environ.get("TENSORSCOPE_BUILT_CLIENT"):
+        shutil.copy(built, folder)
+        return folder
     shutil.copy(Path(__file__).with_name("client.pyx"), folder / "primitives_client.pyx")
     run_in(folder, BUILD_CLIENT)
     return folder

@@ -49,6 +49,7 @@ def test_a_full_count_refuses_more_and_spares_the_handles(client):
     assert tensor.buffer.counters == (1, 2**28 - 1, 2**28 - 1, 0, 0)
 
 
+@pytest.mark.skipif("TENSORSCOPE_BUILT_CLIENT" in os.environ, reason="needs a compiler")
 def test_a_cython_cell_needs_no_flags(run_python):
     pytest.importorskip("IPython")
     done = run_python(r"""
@@ -153,7 +154,11 @@ def test_allocating_lets_go_while_the_main_thread_is_blocked(client):
     [
         ("worker.run()", "let go\n"),
         ("atexit.register(worker.run)", "let go\n"),
-        ("worker.run_after_python_exits()", ""),
+        pytest.param(
+            "worker.run_after_python_exits()",
+            "",
+            marks=pytest.mark.skipif(os.name == "nt", reason="a DLL's atexit can start no thread"),
+        ),
         ("Closer.run = worker.run; sys.closer = Closer()", ""),
     ],
 )

@@ -1,0 +1,84 @@
+"""Build with mingw, and test on a real Windows CPython under Wine. Arguments name suites."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from modules import Toolchain, build_module, build_modules, cached
+from provision import (
+    HOME,
+    call,
+    install_conda,
+    install_libraries,
+    install_programs,
+    once,
+    requirements_of,
+)
+from setuptools import Extension
+from suites import copy_checkout, run_suites
+
+VERSION = "3.14"
+SUITES = "snapshot tensor inplace tracking archive magics graph findings sanitize interface cli"
+FOLDER = HOME / "windows"
+PREFIX = FOLDER / "python"
+SITE = PREFIX / "Lib" / "site-packages"
+COPY = FOLDER / "checkout"
+CLIENT = FOLDER / "client"
+MINGW = "x86_64-w64-mingw32"
+
+
+def in_wine(path: Path) -> str:
+    return "Z:" + str(path).replace("/", "\\")
+
+
+ENVIRONMENT = {
+    "WINEPREFIX": str(FOLDER / "wine"),
+    "WINEDEBUG": "-all",
+    # NumPy needs functions that only Microsoft's C runtime has. The rest stops set-up's dialogs.
+    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
+    "WINEPATH": in_wine(PREFIX / "Library" / "bin"),
+    "TENSORSCOPE_BUILT_CLIENT": in_wine(CLIENT / "primitives_client.pyd"),
+}
+
+TOOLCHAIN = Toolchain(
+    c=cached(f"{MINGW}-gcc"),
+    cxx=cached(f"{MINGW}-g++"),
+    headers=PREFIX / "include",
+    # As with MSVC: a long double is a double, and these extensions of GCC's do not exist.
+    flags=["-mlong-double-64", "-Werror=vla", "-Werror=pointer-arith"],
+    libraries=[str(PREFIX / "libs" / f"python{VERSION.replace('.', '')}.lib"), "-static"],
+    suffix=".pyd",
+)
+
+
+def set_up() -> None:
+    install_programs({"wine": "wine wine64", f"{MINGW}-g++": "g++-mingw-w64-x86-64-win32"})
+    install_conda(PREFIX, "win-64", f"python={VERSION}")
+    # With this module, platform.platform() calls a function that aborts Wine 8.
+    (PREFIX / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
+    install_libraries(SITE, "x86_64-pc-windows-msvc", VERSION, requirements_of("test-core"))
+    (SITE / "checkout.pth").write_text(in_wine(COPY))
+    configure = ("wine", "winecfg", "-v", "win10")
+    once(FOLDER / "wine" / ".ready", configure, lambda: call(*configure, env=ENVIRONMENT))
+
+
+def build_client() -> None:
+    """The extension that tests/tensor would compile for itself, if Wine had a compiler."""
+    CLIENT.mkdir(exist_ok=True)
+    source = shutil.copy2(COPY / "tests/tensor/client.pyx", CLIENT / "primitives_client.pyx")
+    shipped = COPY / "tensorscope" / "_native" / "tensor"
+    extension = Extension("primitives_client", [str(source)], include_dirs=[str(shipped)])
+    (extension,) = cythonize([extension], include_path=[str(COPY)])  # type: ignore[no-untyped-call]
+    shutil.copy(build_module(extension, TOOLCHAIN, CLIENT), CLIENT / "primitives_client.pyd")
+
+
+def main(suites: list[str]) -> None:
+    set_up()
+    copy_checkout(COPY, build_modules(TOOLCHAIN, FOLDER / "modules", linux=False))
+    build_client()
+    run_suites(["wine", PREFIX / "python.exe"], COPY, suites or SUITES.split(), ENVIRONMENT)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
