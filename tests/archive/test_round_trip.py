@@ -145,7 +145,8 @@ def test_the_magic_saves_what_it_shows(notebook, tmp_path):
     assert "head = head.copy()" in output.text
 
     output = notebook.run("%mem --save no/such")
-    assert output.stderr == "%mem: Argument --save: Cannot write no/such: there is no folder no.\n"
+    complaint = f"Cannot write no{os.sep}such: there is no folder no."
+    assert output.stderr == f"%mem: Argument --save: {complaint}\n"
 
 
 def test_lines_in_a_leaks_cell_count_the_magic(notebook):

@@ -10,6 +10,17 @@ from suites import copy_checkout, run_suites
 
 VERSION = "3.13"
 SUITES = "snapshot tensor inplace tracking archive sanitize"
+# Each of these repeats something so often that it takes many minutes under emulation.
+TOO_SLOW = [
+    "a_full_count_refuses_more",
+    "a_hundred_snapshots",
+    "a_thousand_starts_and_stops",
+    "memory_stays_bounded_over_many_cells",
+    "other_threads_may_build_and_free",
+    "test_random_heaps.py",
+    "test_state_machine.py",
+    "two_hundred_cells",
+]
 FOLDER = HOME / "aarch64"
 PREFIX = FOLDER / "python"
 SITE = PREFIX / "lib" / f"python{VERSION}" / "site-packages"
@@ -61,7 +72,8 @@ def set_up() -> None:
 def main(suites: list[str]) -> None:
     set_up()
     copy_checkout(COPY, build_modules(TOOLCHAIN, FOLDER / "modules", linux=True))
-    run_suites([LAUNCHER], COPY, suites or SUITES.split(), ENVIRONMENT)
+    pytest = [str(LAUNCHER), "-m", "pytest", "-k", f"not ({' or '.join(TOO_SLOW)})"]
+    run_suites(pytest, COPY, suites or SUITES.split(), ENVIRONMENT)
 
 
 if __name__ == "__main__":

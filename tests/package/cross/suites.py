@@ -25,14 +25,14 @@ def copy_checkout(copy: Path, products: Mapping[Path, Path]) -> None:
 
 
 def run_suites(
-    python: Sequence[str | Path], copy: Path, suites: Sequence[str], env: Mapping[str, str]
+    pytest: Sequence[str], copy: Path, suites: Sequence[str], env: Mapping[str, str]
 ) -> None:
     """Each has a process of its own, as in `make test`. A suite may be a folder or a file."""
     failed = []
     for suite in suites:
         print(f"== {suite}", flush=True)
         started = time.monotonic()
-        command = [*python, "-m", "pytest", "-q", "-rfEs", f"tests/{suite}"]
+        command = [*pytest, "-q", "-rfEs", f"tests/{suite}"]
         # Wine cannot give Python a terminal or a file as its streams, only a pipe.
         with subprocess.Popen(
             command,

@@ -38,6 +38,8 @@ ENVIRONMENT = {
     # NumPy needs functions that only Microsoft's C runtime has. The rest stops set-up's dialogs.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
     "WINEPATH": in_wine(PREFIX / "Library" / "bin"),
+    # Otherwise torch's OpenMP asks about NUMA nodes, which Wine 8 cannot answer.
+    "KMP_AFFINITY": "disabled",
     "TENSORSCOPE_BUILT_CLIENT": in_wine(CLIENT / "primitives_client.pyd"),
 }
 
@@ -57,7 +59,9 @@ def set_up() -> None:
     install_conda(PREFIX, "win-64", f"python={VERSION}")
     # With this module, platform.platform() calls a function that aborts Wine 8.
     (PREFIX / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
-    install_libraries(SITE, "x86_64-pc-windows-msvc", VERSION, requirements_of("test-core"))
+    torch = [each for each in requirements_of("test") if each.startswith("torch")]
+    requirements = [*requirements_of("test-core"), *torch]
+    install_libraries(SITE, "x86_64-pc-windows-msvc", VERSION, requirements)
     (SITE / "checkout.pth").write_text(in_wine(COPY))
     configure = ("wine", "winecfg", "-v", "win10")
     once(FOLDER / "wine" / ".ready", configure, lambda: call(*configure, env=ENVIRONMENT))
@@ -77,7 +81,8 @@ def main(suites: list[str]) -> None:
     set_up()
     copy_checkout(COPY, build_modules(TOOLCHAIN, FOLDER / "modules", linux=False))
     build_client()
-    run_suites(["wine", PREFIX / "python.exe"], COPY, suites or SUITES.split(), ENVIRONMENT)
+    pytest = ["wine", str(PREFIX / "python.exe"), "-m", "pytest"]
+    run_suites(pytest, COPY, suites or SUITES.split(), ENVIRONMENT)
 
 
 if __name__ == "__main__":
