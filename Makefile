@@ -6,13 +6,13 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= 2
 # Each suite has a process of its own, since every snapshot walks whatever has been imported.
 # The longest come first.
-FIRST_SUITES := inplace manual libraries findings sanitize scenarios
+FIRST_SUITES := inplace manual libraries findings sanitize scenarios pytorch threads
 SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES),$(sort \
 	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
 RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)
 NATIVE_SOURCES := $(shell find cysrc -type f -not -path '*/__pycache__/*')
 
-.PHONY: help demo lab test test-core test-slow lint bench clean
+.PHONY: help demo lab test test-core suites test-slow lint bench clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -28,6 +28,9 @@ test: setup-test ## Run the tests, except those in a browser
 	@$(RUN_SUITES)
 
 test-core: setup-test-core ## Run the tests that need no optional library
+	@$(RUN_SUITES)
+
+suites:
 	@$(RUN_SUITES)
 
 suite-%:

@@ -49,6 +49,9 @@ class ResultWidget(AnyWidget):
     switched_off = List(Unicode(), help="The holders switched off in a graph.").tag(sync=True)
     live = Bool(False, help="Whether the view follows the kernel after each cell.").tag(sync=True)
 
+    # ipywidgets 7 displays itself with this, and would leave out the fallbacks below.
+    _ipython_display_ = None
+
     _recent: ClassVar[deque[ref[ResultWidget]]] = deque()
 
     def __init__(self, result: Viewable, *, live: bool = False) -> None:

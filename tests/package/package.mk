@@ -1,12 +1,13 @@
-VARIANTS := 3.11 3.12 3.13 3.14 3.15 oldest portable
+INSTALLS := wheel sdist git
+PYTHONS := 3.11 3.12 3.13 3.14 3.15
+TORCHES := 2.3.1 2.4.1 2.5.1 2.6.0 2.7.1 2.8.0 2.9.1 2.10.0 2.12.1 2.14.1
+STACKS := $(INSTALLS) $(PYTHONS) oldest colab portable $(TORCHES:%=torch-%)
 
-.PHONY: test-package test-installs
+.PHONY: test-matrix
 
-test-package: test-installs $(VARIANTS:%=test-on-%) ## Check every way to install, and every version
-
-test-installs: setup-test-core ## Install a wheel, an sdist and a git URL, and use each
-	$(PYTHON) -m pip install --quiet build
-	$(PYTHON) -m pytest tests/package/installs.py
+test-matrix: ## Test every install, Python, torch and system; this takes hours
+	@$(MAKE) --no-print-directory --keep-going \
+		$(STACKS:%=test-on-%) test-lab-versions audit-wheel test-cross
 
 test-on-%:
 	tests/package/test-on.sh $*

@@ -9,10 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tensorscope.frontends.pytest_plugin import entry
-
 SPECIMENS = Path(__file__).with_name("specimens.py")
-PLUGIN = "plugin_entry"
+PLUGIN = "_tensorscope_pytest"
 OUTCOMES = {"fails": ["failure"], "passes": [], "skips": ["skipped"], "xfails": ["skipped"]}
 
 
@@ -23,8 +21,7 @@ class Session(NamedTuple):
 
 
 def run_pytest(folder, *options):
-    """Without autoloading, this is the same whether or not the plugin's entry point is there."""
-    shutil.copy(entry.__file__, folder / f"{PLUGIN}.py")  # as installing does
+    """Without autoloading, no other plugin takes part."""
     environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "-p", PLUGIN, "--strict-markers", "--junitxml=j.xml"]
     done = subprocess.run(
