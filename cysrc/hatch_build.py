@@ -129,7 +129,7 @@ class ParallelBuild(build_ext):
                 objects += compile_alike([source], extra_postargs=flags, **rest)
             return objects
 
-        vars(self.compiler)["compile"] = compile_each
+        self.compiler.compile = compile_each
         super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:

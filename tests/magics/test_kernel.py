@@ -1,5 +1,7 @@
 """The magics, and what IPython holds, in a real kernel."""
 
+import sys
+
 import numpy as np
 import pytest
 from kernels import HOLDERS
@@ -156,6 +158,7 @@ def test_leaks_says_first_how_often_it_runs(notebook):
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 reuses other temporaries")
+@pytest.mark.skipif(sys.platform == "win32", reason="NumPy reuses no temporaries on Windows")
 def test_a_cell_is_observed_line_by_line(notebook):
     notebook.run("a = np.ones(100_000); b = a.astype('f4')")
     output = notebook.run(

@@ -154,7 +154,8 @@ def test_a_hundred_snapshots_do_not_grow_the_process():
             gc.collect()
             sys._clear_type_cache()
             process = psutil.Process()
-            return process.memory_info().rss, sys.getallocatedblocks(), len(process.open_files())
+            files = len(process.open_files())  # On Windows the first call itself takes memory.
+            return process.memory_info().rss, sys.getallocatedblocks(), files
         before, after = level(10), level(100)
         print(*(b - a for a, b in zip(before, after)))
     """)

@@ -19,7 +19,8 @@ from setuptools import Extension
 from suites import copy_checkout, run_suites
 
 VERSION = "3.14"
-SUITES = "snapshot tensor inplace tracking archive magics graph findings sanitize interface cli"
+# Not scenarios, whose scorer reads /proc, nor cli: Wine 8 lacks a DLL that nbformat needs.
+SUITES = "snapshot tensor inplace tracking archive magics sanitize interface pytorch"
 FOLDER = HOME / "windows"
 PREFIX = FOLDER / "python"
 SITE = PREFIX / "Lib" / "site-packages"
@@ -72,8 +73,12 @@ def build_client() -> None:
     CLIENT.mkdir(exist_ok=True)
     source = shutil.copy2(COPY / "tests/tensor/client.pyx", CLIENT / "primitives_client.pyx")
     shipped = COPY / "tensorscope" / "_native" / "tensor"
-    extension = Extension("primitives_client", [str(source)], include_dirs=[str(shipped)])
-    (extension,) = cythonize([extension], include_path=[str(COPY)])  # type: ignore[no-untyped-call]
+    headers = [str(path) for path in shipped.glob("*.h")]
+    wanted = Extension("primitives_client", [str(source)], [str(shipped)], depends=headers)
+    # Forced, since Cython judges what is stale by the include path of its first call.
+    (extension,) = cythonize(  # type: ignore[no-untyped-call]
+        [wanted], include_path=[str(COPY)], force=True, quiet=True
+    )
     shutil.copy(build_module(extension, TOOLCHAIN, CLIENT), CLIENT / "primitives_client.pyd")
 
 
