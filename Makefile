@@ -15,7 +15,7 @@ NATIVE_SOURCES := $(shell find cysrc -type f -not -path '*/__pycache__/*')
 .PHONY: help demo lab test test-core suites test-slow lint bench clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
 demo: setup-notebook ## Run an example notebook and print the report on its memory
 	$(VENV)/bin/tensorscope run notebooks/demo.ipynb

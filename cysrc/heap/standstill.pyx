@@ -9,6 +9,7 @@ One that is inside native code runs on until it comes back to Python.
 
 import os
 import sys
+import time
 from _thread import RLock
 
 from tensorscope.errors import UsageError
@@ -60,20 +61,22 @@ cdef enum:
     # has run no Python code in this many waits.
     PATIENCE = 4
     WAIT_MICROSECONDS = 500_000
+    MOST_TURNS = 100
 
 cdef bint HAS_MONITORING = PY_VERSION_HEX >= 0x030C0000
 # The identifiers of sys.monitoring that are not set aside for a kind of tool.
 cdef tuple SPARE_TOOLS = (4, 3)
 
-cdef object one_at_a_time = RLock()
+# No thread is stopped while it holds this, so it also guards whatever else a capture needs.
+LOCK = RLock()
 cdef Standstill current = None
 
 # A child would keep the pins for ever, so a fork waits until they are gone.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=one_at_a_time.acquire,
-        after_in_parent=one_at_a_time.release,
-        after_in_child=one_at_a_time.release,
+        before=LOCK.acquire,
+        after_in_parent=LOCK.release,
+        after_in_child=LOCK.release,
     )
 
 
@@ -85,6 +88,7 @@ cdef class Standstill:
     cdef uint64_t progress  # counts the looker's signs of life
     cdef PyThread_type_lock gate  # locked while `is_holding`
     cdef bint is_holding
+    cdef int waiting  # threads at the gate
     cdef set threads  # the identifiers of the others
     cdef dict codes  # what they are running, by identity
     cdef object tool
@@ -103,9 +107,9 @@ cdef class Standstill:
 
     def __enter__(self):
         global current
-        one_at_a_time.acquire()
+        LOCK.acquire()
         if current is not None:  # a signal handler or a finalizer has interrupted this thread
-            one_at_a_time.release()
+            LOCK.release()
             raise UsageError("This thread is in the middle of another look. Ask again after it.")
         current = self
         try:
@@ -117,10 +121,11 @@ cdef class Standstill:
     def __exit__(self, *exception):
         global current
         try:
-            self.resume_threads()
-        finally:
             current = None
-            one_at_a_time.release()
+            self.resume_threads()
+            self.let_threads_run()
+        finally:
+            LOCK.release()
 
     cdef int stop_threads(self) except -1:
         cdef PyThreadState* thread = first_thread()
@@ -159,6 +164,14 @@ cdef class Standstill:
             self.stepped.pop().f_trace_opcodes = False
         return 0
 
+    cdef int let_threads_run(self) except -1:
+        """Or the next look could stop them again before they had the GIL, and so for ever."""
+        for _ in range(MOST_TURNS):
+            if not self.waiting:
+                break
+            time.sleep(0.001)
+        return 0
+
     cdef int wait(self, PyThreadState* thread) except -1:
         cdef uint64_t progress
         cdef int stalls = 0
@@ -169,9 +182,11 @@ cdef class Standstill:
             progress = self.progress
             if not HAS_MONITORING:
                 self.trace(self.looker)
+            self.waiting += 1
             with nogil:
                 if PyThread_acquire_lock_timed(self.gate, WAIT_MICROSECONDS, False):
                     PyThread_release_lock(self.gate)
+            self.waiting -= 1
             stalls = stalls + 1 if self.progress == progress else 0
             if stalls == PATIENCE:
                 self.resume_threads()

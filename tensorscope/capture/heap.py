@@ -71,8 +71,7 @@ def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[Heap
 def _guarded(
     namespace: dict[str, Any], box: list[object], inquest: Inquest | None = None
 ) -> tuple[HeapGraph, Watched | None]:
-    # The capture needs the tracker, so no thread may be stopped while it has that.
-    with Forgetful(), CollectorPause(), tracking.TRACKER.lock, Standstill(), Heap() as heap:
+    with Forgetful(), CollectorPause(), Standstill(), Heap() as heap:
         if box:
             heap.watch(box.pop())
         if inquest is not None:

@@ -34,8 +34,8 @@ portable)
 esac
 
 home=$PWD/build/stacks
-install() { "$1/bin/python" -m pip install --quiet --no-warn-script-location "${@:2}" 2>&1 |
-    { grep -v "^WARNING: Location" || true; }; }
+export PIP_ROOT_USER_ACTION=ignore
+install() { "$1/bin/python" -m pip install --quiet --no-warn-script-location "${@:2}"; }
 from_conda() { (set -f && micromamba create --yes --quiet --channel conda-forge --prefix $*); }
 
 python=python$version

@@ -213,6 +213,23 @@ def test_a_look_within_a_look_is_refused(while_pinned, look):
     assert (outer.variables["x"].freed_bytes, outer.notes, gc.isenabled()) == (8000, (), True)
 
 
+def test_looks_in_a_row_do_not_starve_a_thread():
+    turns = in_new_process("""
+        import threading, time, tensorscope as ts
+        turns = []
+        def work():
+            while True:
+                turns.append(time.sleep(0.001))
+        threading.Thread(target=work, daemon=True).start()
+        ts.snapshot()
+        before = len(turns)
+        for _ in range(20):
+            ts.snapshot()
+        print(len(turns) - before)
+    """)
+    assert int(turns) >= 15
+
+
 def test_threads_that_look_at_once_agree():
     def look():
         return {ts.snapshot(NAMESPACE).variables["x"].freed_bytes for _ in range(3)}

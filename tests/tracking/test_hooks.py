@@ -114,11 +114,11 @@ def test_a_failed_probe_leaves_the_allocator_untouched(monkeypatch):
 
 
 def test_the_portable_build_says_that_torch_needs_linux(monkeypatch):
-    pytest.importorskip("torch")
+    version = pytest.importorskip("torch").__version__
     monkeypatch.setattr(allocators.torch, "_elf", None)
     with track() as run:
         np.empty(MB, np.uint8)
-    assert run.notes == ("torch buffers are not tracked: that needs Linux",)
+    assert run.notes == (f"torch buffers are not tracked: that needs Linux (torch {version})",)
     assert run.peak_bytes == MB
 
 

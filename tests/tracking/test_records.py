@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tensorscope.adapters.versions import title_of
 from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.model.findings import Site
@@ -103,7 +104,7 @@ def test_a_record_that_cannot_be_read_becomes_a_note(cuda):
     with track(cuda=True) as run:
         cuda.blocks.append({})
         assert tracking.live_blocks() == []
-    assert "some torch buffers are not tracked: 'requested_size'" in run.notes
+    assert f"some torch buffers are not tracked: 'requested_size' ({title_of('torch')})" in run.notes
 
 
 def test_a_build_without_cuda_says_so():
@@ -111,7 +112,8 @@ def test_a_build_without_cuda_says_so():
         pytest.skip("this torch has CUDA")
     with track(cuda=True) as run:
         pass
-    assert "CUDA buffers are not tracked: this build of torch has no CUDA" in run.notes
+    reason = f"this build of torch has no CUDA ({title_of('torch')})"
+    assert f"CUDA buffers are not tracked: {reason}" in run.notes
 
 
 def test_a_sharded_jax_array_is_one_block_per_shard(run_script):

@@ -1,3 +1,7 @@
+from _thread import RLock
+
+LOCK: RLock
+
 class Standstill:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...

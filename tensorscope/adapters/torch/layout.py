@@ -27,7 +27,7 @@ _CPU = 0xFF00  # a device's type, then its index
 class StorageLayout:
     """Word indexes, and the words that identify a struct."""
 
-    tensor_vtable: int
+    tensor_vtables: frozenset[int]  # on Windows, each DLL that makes tensors has its own copy
     tensor_storage: int
     storage_vtable: int
     data: int
@@ -89,7 +89,7 @@ def storage_layout(torch: Any, memory: Memory) -> StorageLayout:
     if context != deleter + 1 or words[device] & 0xFFFF != _CPU:
         raise LookupError("a DataPtr is not laid out as expected")
     return StorageLayout(
-        tensor_vtable=memory.word(plain._cdata, 0),
+        tensor_vtables=frozenset(memory.word(each._cdata, 0) for each in (plain, plain.detach())),
         tensor_storage=memory.words(plain._cdata, STRUCT_WORDS).index(storage),
         storage_vtable=words[0],
         data=data,

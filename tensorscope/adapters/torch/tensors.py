@@ -106,7 +106,7 @@ class Tensors:
 
     def _is_tensor(self, address: int) -> bool:
         layout = self.storages.layout
-        return layout is not None and self._memory.word(address, 0) == layout.tensor_vtable
+        return layout is not None and self._memory.word(address, 0) in layout.tensor_vtables
 
     def _adopt(self, address: int) -> int:
         """Account for one owner of a tensor without taking a reference to it."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import atexit
-import os
-import threading
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorscope._native.heap import standstill
 from tensorscope._native.track import recorder
 from tensorscope.capture.tracking.hooks import PACKAGES, CudaHistory, Hooks
 from tensorscope.capture.tracking.imports import ImportWatcher, is_being_imported
@@ -31,7 +30,7 @@ class Tracker:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = standstill.LOCK
         self.sites = SiteBook()
         self._runs: dict[recorder.Account, _Request] = {}
         self._hooks = Hooks()
@@ -130,11 +129,6 @@ class Tracker:
             return
         self._has_started = True
         atexit.register(self._shut_down)
-        if hasattr(os, "register_at_fork"):
-            unlock = self.lock.release
-            os.register_at_fork(
-                before=self.lock.acquire, after_in_parent=unlock, after_in_child=unlock
-            )
 
     def _shut_down(self) -> None:
         """Python is about to free daemon threads' frames, while they may still be allocating."""
