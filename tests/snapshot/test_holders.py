@@ -182,8 +182,9 @@ def test_whatever_a_thread_is_doing_it_is_not_native(work):
         # The Thread object, which threading keeps, has the arguments too.
         assert [name for name in holders_of({}, SIZE) if name != "threading"] == ["worker"]
     finally:
+        worker = next(thread for thread in threading.enumerate() if thread.name == "worker")
         stop.put(None)
-        next(thread for thread in threading.enumerate() if thread.name == "worker").join()
+        worker.join()
 
 
 def test_garbage_holds_but_does_not_stop_a_name_from_freeing():
