@@ -36,8 +36,12 @@ def in_wine(path: Path) -> str:
 ENVIRONMENT = {
     "WINEPREFIX": str(FOLDER / "wine"),
     "WINEDEBUG": "-all",
-    # NumPy needs functions that only Microsoft's C runtime has. The rest stops set-up's dialogs.
-    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
+    "WINEDLLOVERRIDES": (
+        # Microsoft's runtimes: Wine's lack functions for NumPy, and crash when torch throws.
+        "ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;"
+        # These would open dialogs.
+        "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+    ),
     "WINEPATH": in_wine(PREFIX / "Library" / "bin"),
     # Otherwise torch's OpenMP asks about NUMA nodes, which Wine 8 cannot answer.
     "KMP_AFFINITY": "disabled",
