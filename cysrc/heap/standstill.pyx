@@ -173,13 +173,12 @@ cdef class Standstill:
         return 0
 
     cdef int wait(self, PyThreadState* thread) except -1:
-        cdef uint64_t progress
         cdef int stalls = 0
         if thread == self.looker:
             self.progress += 1
             return self.stop_tracing(thread)
         while self.is_holding and PyThreadState_GetID(thread) in self.threads:
-            progress = self.progress
+            before = self.looker_position()
             if not HAS_MONITORING:
                 self.trace(self.looker)
             self.waiting += 1
@@ -187,10 +186,15 @@ cdef class Standstill:
                 if PyThread_acquire_lock_timed(self.gate, WAIT_MICROSECONDS, False):
                     PyThread_release_lock(self.gate)
             self.waiting -= 1
-            stalls = stalls + 1 if self.progress == progress else 0
+            stalls = stalls + 1 if self.is_holding and self.looker_position() == before else 0
             if stalls == PATIENCE:
                 self.resume_threads()
         return 0
+
+    cdef tuple looker_position(self):
+        """At a debugger's prompt, the looker reports no events, and only its line moves."""
+        cdef ts_frame* frame = ts_innermost_frame(self.looker)
+        return self.progress, <uintptr_t>frame, ts_read_frame(frame).line if frame else 0
 
     # CPython 3.12 and later
 
@@ -282,6 +286,6 @@ def is_standing():
     return current is not None and current.is_holding
 
 
-def files_of_stopped_threads():
-    """The files of all the functions that the other threads are in the middle of."""
-    return set() if current is None else {code.co_filename for code in current.codes.values()}
+def stopped_code():
+    """The code of all the functions that the other threads are in the middle of."""
+    return [] if current is None else list(current.codes.values())

@@ -77,9 +77,11 @@ class PandasAdapter(Adapter):
 def _has_plain_labels(index: object) -> bool:
     """Reading a label from anybody else's index or extension array would run their code."""
     pandas, numpy = sys.modules["pandas"], sys.modules["numpy"]
-    arrays = (numpy.ndarray, pandas.arrays.StringArray, pandas.arrays.ArrowStringArray)
-    backing = type(stored_attributes(index).get("_data"))
-    return type(index) is pandas.Index and any(backing is array for array in arrays)
+    labels: Any = stored_attributes(index).get("_data")
+    arrays = (pandas.arrays.StringArray, pandas.arrays.ArrowStringArray)
+    # An array of anything but objects has no names, and may lie in a file.
+    has_names = labels.dtype == object if type(labels) is numpy.ndarray else False
+    return type(index) is pandas.Index and (has_names or any(type(labels) is a for a in arrays))
 
 
 def _describe(name: str, table: object) -> Kind:

@@ -14,14 +14,20 @@ from typing import Any
 from tensorscope._native.heap.arrow import stream_spans
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.numpy import describe_layout
-from tensorscope.adapters.polars_storage import Storage, storages_of
+from tensorscope.adapters.polars_storage import (
+    CONVERTED,
+    Storage,
+    columns_of,
+    require_readable,
+    storages_of,
+)
 from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.stored import stored_attributes
 from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
-# Exporting these converts them.
-_CONVERTED = re.compile(r"\b(cat|enum|object|ext)", re.IGNORECASE)
 _VARIABLE_WIDTH = re.compile(r"str|binary|list|array|cat|enum", re.IGNORECASE)
+# Before Polars 2, a NumPy array lies behind an Arrow struct and a storage of its own.
+_OWNER_WIDTHS = (4, 12, 3, 3)
 _STORAGE = Kind("Polars buffer", Role.STORAGE)
 _COPY = f"{SUBJECT}[list(range(len({SUBJECT})))]"
 
@@ -55,37 +61,28 @@ class PolarsAdapter(Adapter):
     def describers(self) -> Mapping[type, Describer]:
         polars = sys.modules["polars"]
         return {
-            polars.DataFrame: lambda frame: _describe(frame, "DataFrame", "_df"),
-            polars.Series: lambda series: _describe(series, "Series", "_s"),
+            polars.DataFrame: lambda frame: self._describe(frame, "DataFrame", "_df"),
+            polars.Series: lambda series: self._describe(series, "Series", "_s"),
         }
 
     def _read_frame(self, node: int, frame: Any) -> None:
-        self._describe_inner(node, frame)
-        self._read_columns(node, frame)
+        require_readable(self.scene.mappings)
+        heap, columns = self.scene.heap, list(columns_of(frame))
+        # A string's estimate leaves out its view, so a slice of strings is never called wasteful.
+        is_fixed = not any(_VARIABLE_WIDTH.search(column.dtype) for column in columns)
+        nbytes = max(sum(column.nbytes for column in columns), 1) if is_fixed else 0
+        heap.describe(node, Kind("Polars data", Role.ARRAY, nbytes=nbytes), True)
+        unlocated = 0
+        for column in columns:
+            if column.is_constant or CONVERTED.search(column.dtype):
+                unlocated += column.nbytes
+            else:
+                self._read_buffers(node, column.frame.get_columns()[0])
+        heap.own(node, heap.origin("cpu", "polars", False), 0, unlocated)
 
     def _read_series(self, node: int, series: Any) -> None:
-        self._describe_inner(node, series)
-        self._read_columns(node, self._frame([series]))
-
-    def _describe_inner(self, node: int, inner: Any) -> None:
-        self.scene.mappings.require_whole_files("Polars' data")
-        # A string's estimate leaves out its view, so a slice of strings is never called wasteful.
-        dtypes = inner.dtype_strings() if type(inner) is self._frame else [str(inner.dtype())]
-        is_fixed = not any(_VARIABLE_WIDTH.search(dtype) for dtype in dtypes)
-        nbytes = max(inner.estimated_size(), 1) if is_fixed else 0
-        self.scene.heap.describe(node, Kind("Polars data", Role.ARRAY, nbytes=nbytes), True)
-
-    def _read_columns(self, node: int, frame: Any) -> None:
-        unlocated = 0
-        for name, dtype in zip(frame.columns(), frame.dtype_strings(), strict=True):
-            column = frame.select([name])
-            nbytes = column.estimated_size()
-            # Less than a bit for each row is a constant, which get_columns() would fill in.
-            if nbytes * 8 < column.height() or _CONVERTED.search(dtype):
-                unlocated += nbytes
-                continue
-            self._read_buffers(node, column.get_columns()[0])
-        self.scene.heap.own(node, self.scene.heap.origin("cpu", "polars", False), 0, unlocated)
+        require_readable(self.scene.mappings)
+        self._read_frame(node, self._frame([series]))
 
     def _read_buffers(self, node: int, series: Any) -> None:
         scene, spans = self.scene, stream_spans(series.__arrow_c_stream__())
@@ -103,11 +100,15 @@ class PolarsAdapter(Adapter):
     def _add_storage(self, storage: Storage, address: int) -> None:
         scene, exact = self.scene, storage.is_rusts
         node = self._storages[storage.struct] = scene.heap.virtual(_STORAGE)
-        owner = None if exact else scene.find_owner(storage.struct, "cpu", address, "polars")
+        owner = (
+            None
+            if exact
+            else scene.find_owner(storage.struct, "cpu", address, "polars", _OWNER_WIDTHS)
+        )
         scene.claim(node, "cpu", address, storage.nbytes, "polars", exact=exact, owner=owner)
 
-
-def _describe(table: object, name: str, field: str) -> Kind:
-    inner = stored_attributes(table)[field]
-    shape = inner.shape() if name == "DataFrame" else [inner.len()]
-    return Kind(name, Role.TABLE, describe_layout(f"Polars {name}", shape), copy=_COPY)
+    def _describe(self, table: object, name: str, field: str) -> Kind:
+        require_readable(self.scene.mappings)
+        inner = stored_attributes(table)[field]
+        shape = inner.shape() if name == "DataFrame" else [inner.len()]
+        return Kind(name, Role.TABLE, describe_layout(f"Polars {name}", shape), copy=_COPY)

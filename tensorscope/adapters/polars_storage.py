@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.arrow import stream_spans
 from tensorscope._native.heap.memory import Memory
+from tensorscope._native.heap.standstill import stopped_code
+from tensorscope.adapters.mappings import Mappings
 from tensorscope.adapters.pointers import WORD, Route, find_route, follow, is_pointer
+from tensorscope.errors import UnsupportedError
 
+# Exporting these converts them.
+CONVERTED = re.compile(r"\b(cat|enum|object|ext)", re.IGNORECASE)
+_LOCKING_MODULES = ("polars.dataframe.frame", "polars.series.series")
+_LONG = 1000  # rows
 _ARRAY_WORDS = 24
 _STORAGE_WORDS = 8
 _MOST_OWNERS = 1 << 32
@@ -22,10 +31,51 @@ class Storage(NamedTuple):
     is_rusts: bool  # allocated by Polars, not borrowed from another library
 
 
+class Column(NamedTuple):
+    frame: Any  # that has only this column
+    dtype: str
+    nbytes: int  # Polars' estimate
+    is_constant: bool  # then get_columns() would fill it in
+
+
 class _Layout(NamedTuple):
     chunks: Route  # from a series to its vector of arrays
     data: int  # the word of a storage that has its address. The size follows, the count precedes.
     rust_tag: int  # the first word of a storage that Polars allocated
+
+
+def require_readable(mappings: Mappings) -> None:
+    """Call it before any method of Polars' native frames and series."""
+    mappings.require_whole_files("Polars' data")
+    # A method may have its object locked while it calls Python, as when it writes to a GzipFile.
+    # Any other call on that object then waits for the lock without letting go of the GIL.
+    files = {sys.modules[name].__file__ for name in _LOCKING_MODULES}
+    if any(code.co_filename in files for code in stopped_code()):
+        raise UnsupportedError("Polars' data was not read, as another thread is working on it.")
+
+
+def columns_of(frame: Any) -> Iterator[Column]:
+    for name, dtype in zip(frame.columns(), frame.dtype_strings(), strict=True):
+        column = frame.select([name])
+        nbytes = _estimate(column, dtype)
+        # Less than a bit for each row is a constant.
+        yield Column(column, dtype, nbytes, nbytes * 8 < column.height())
+
+
+def _estimate(column: Any, dtype: str) -> int:
+    """Before Polars 2, even estimating the size of a constant column fills it in."""
+    if column.height() < _LONG:
+        return int(column.estimated_size())
+    if CONVERTED.search(dtype):
+        return int(column.slice(0, _LONG).estimated_size() * column.height() // _LONG)
+    return 1 if _is_constant(column) else int(column.estimated_size())
+
+
+def _is_constant(column: Any) -> bool:
+    """Each slice of a constant gets memory of its own."""
+    heads = [column.slice(0, 2).get_columns()[0] for _ in range(2)]
+    first, second = (stream_spans(head.__arrow_c_stream__()) for head in heads)
+    return bool(first) and {each[0] for each in first}.isdisjoint(each[0] for each in second)
 
 
 @functools.cache

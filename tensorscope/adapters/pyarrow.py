@@ -19,7 +19,7 @@ from tensorscope.adapters.stored import getter, imported, is_instance, type_name
 from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
-_BUFFER_WORDS = 16
+_OWNER_WIDTHS = (16, 8, 2)
 _COPY = f"{SUBJECT}.take(list(range(len({SUBJECT}))))"
 
 
@@ -210,7 +210,7 @@ class PyarrowAdapter(Adapter):
             self._buffers[address] = buffer_node, pooled, buffer
             owner = None
             if not pooled and buffer.size:
-                owner = scene.find_owner(address, device, buffer.address, vtable, _BUFFER_WORDS)
+                owner = scene.find_owner(address, device, buffer.address, vtable, _OWNER_WIDTHS)
             scene.claim(
                 buffer_node,
                 device,

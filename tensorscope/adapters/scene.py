@@ -146,12 +146,18 @@ class Scene:
             self.claims.append(claim)
 
     def find_owner(
-        self, struct: int, device: str, data: int, signature: object, width: int = 4
+        self,
+        struct: int,
+        device: str,
+        data: int,
+        signature: object,
+        widths: tuple[int, ...] = (4, 8, 2),
     ) -> int | None:
         """The node that a native struct refers to for the sake of the memory at `data`.
 
         This accounts for one reference to it. Structs with the same `signature` are laid out
-        alike, so the route that led to an owner once is tried first.
+        alike, so the route that led to an owner once is tried first. `widths` says how many words
+        to search at each depth.
         """
         tried = self._owner_routes.setdefault(signature, [])
         for route in tried:
@@ -160,7 +166,7 @@ class Scene:
                 if owner is not None:
                     return owner
         if tried.count(None) < _SEARCHES_PER_SIGNATURE:
-            for route, address in routes_from(self.memory, struct, (width, 8, 2)):
+            for route, address in routes_from(self.memory, struct, widths):
                 owner = self._owner_at(address, data, device)
                 if owner is not None:
                     tried.append(route)

@@ -5,10 +5,10 @@ import threading
 
 import numpy as np
 import pytest
-from looking import holders_of
+from looking import holders_of, in_new_process
 
 import tensorscope as ts
-from tensorscope.adapters.torch import accelerators, layout
+from tensorscope.adapters.torch import accelerators, access, layout
 
 torch = pytest.importorskip("torch")
 
@@ -137,3 +137,50 @@ def test_mps_is_asked_for_its_totals_only_once_it_is_in_use(on_mps, monkeypatch)
     assert "mps:0: 4 kB in buffers, 4 kB allocated of 9 kB reserved" in str(ts.snapshot(namespace))
     ts.free("cycle")
     assert calls == ["emptied"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"x = torch.nn.Embedding(1, {COUNT}, sparse=True).half()\n"
+        "x(torch.zeros(2).long()).sum().backward()",
+        f"x = torch.ones(1, 1, requires_grad=True) * torch.ones(1, {COUNT})\n"
+        "x = torch.sparse.mm(torch.ones(1, 1).to_sparse(), x[:, :1]).sum()",
+        f"x = torch.ones(1, requires_grad=True) * torch.ones({COUNT})\n"
+        "spent = torch.ones(1); x = x.sum() * spent; spent.untyped_storage().resize_(0); del spent",
+    ],
+    ids=["sparse gradient", "saved sparse tensor", "saved tensor without memory"],
+)
+def test_a_tensor_that_torch_will_not_wrap_costs_nothing_else(run, source):
+    snapshot = ts.snapshot(run(f"import torch\n{source}"))
+    assert (snapshot.notes, "native" in str(snapshot)) == ((), False)
+    assert snapshot.freed_by("x") >= SIZE
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_a_tensor_that_only_its_own_gradient_keeps_is_a_cycle(run):
+    namespace = run(f"""
+        import torch
+        w = torch.ones({COUNT}, requires_grad=True)
+        w[:2].exp().sum().backward(create_graph=True)
+        w.grad.data = torch.ones(1).expand({COUNT})
+        address = w._cdata
+        del w
+    """)
+    try:
+        assert holders_of(namespace, SIZE) == ["cycle"]
+    finally:
+        access.wrapper_of(namespace["address"]).grad = None
+
+
+def test_a_saved_tensor_that_has_outlived_its_node_is_harmless():
+    source = """
+        import torch, tensorscope as ts
+        x, kept, others = torch.ones(9, requires_grad=True), [], []
+        for _ in range(300):
+            kept.append((x * 2).sin().grad_fn._raw_saved_self)
+            others += [torch.UntypedStorage(8), torch.Generator(), torch.futures.Future()]
+        print(ts.snapshot().variables["x"].held_bytes)
+    """
+    assert in_new_process(source) == "36"

@@ -263,3 +263,20 @@ def test_a_child_forked_beside_a_looking_thread_is_healthy():
         print(statuses)
     """)
     assert outcomes == "{0}"
+
+
+def test_a_polars_frame_that_is_being_written_is_not_waited_for():
+    pytest.importorskip("polars")
+    notes = in_new_process("""
+        import io, threading, polars as pl, tensorscope as ts
+        frame, writing = pl.DataFrame({"a": range(100_000)}), threading.Event()
+        class Slow(io.RawIOBase):
+            def write(self, data):
+                writing.set()
+                threading.Event().wait()
+        threading.Thread(target=frame.write_json, args=(Slow(),), daemon=True).start()
+        writing.wait()
+        print(*ts.snapshot().notes, ts.inplace("frame[0, 'a'] = 1").verdict, flush=True)
+        __import__("os")._exit(0)
+    """)
+    assert notes == "Polars' data was not read, as another thread is working on it. unknown"

@@ -109,7 +109,7 @@ def test_a_failed_probe_leaves_the_allocator_untouched(monkeypatch):
         assert list(numpy_functions()) == before
         np.ones(MB)
     note = "numpy buffers are not tracked: it uses an allocator other than its default one"
-    assert note in run.notes
+    assert f"{note} (numpy {np.__version__})" in run.notes
     assert run.allocated_bytes == 0
 
 

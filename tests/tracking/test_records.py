@@ -104,7 +104,9 @@ def test_a_record_that_cannot_be_read_becomes_a_note(cuda):
     with track(cuda=True) as run:
         cuda.blocks.append({})
         assert tracking.live_blocks() == []
-    assert f"some torch buffers are not tracked: 'requested_size' ({title_of('torch')})" in run.notes
+    assert (
+        f"some torch buffers are not tracked: 'requested_size' ({title_of('torch')})" in run.notes
+    )
 
 
 def test_a_build_without_cuda_says_so():

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os.path
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tensorscope._native.heap.memory import Memory, new_capsule
-from tensorscope._native.heap.standstill import files_of_stopped_threads, is_standing
+from tensorscope._native.heap.standstill import is_standing, stopped_code
 from tensorscope.adapters.pointers import follow
 from tensorscope.adapters.torch.counts import is_alive, owners_at
 from tensorscope.adapters.torch.layout import gradient_layout, storage_layout
@@ -28,14 +28,18 @@ def require_supported_version() -> None:
 
 def is_backward_running() -> bool:
     """In another thread. It frees saved tensors and replaces gradients without the GIL."""
-    folder = os.path.dirname(sys.modules["torch.autograd"].__file__ or "")
-    entries = {os.path.join(folder, name) for name in ("__init__.py", "graph.py")}
-    return not entries.isdisjoint(files_of_stopped_threads())
+    return any("run_backward" in code.co_names for code in stopped_code())
 
 
-def wrapper_of(address: int) -> Any:
-    """The Python object of a C++ tensor that is alive, and that no other thread can free."""
-    return sys.modules["torch"]._C._wrap_tensor_impl(new_capsule(address))
+def wrapper_of(address: int, getter: Callable[[], object] | None = None) -> Any:
+    """The Python object of a C++ tensor that is alive, and that no other thread can free.
+
+    torch refuses some, such as sparse ones. Those come from the getter, or are None without one.
+    """
+    try:
+        return sys.modules["torch"]._C._wrap_tensor_impl(new_capsule(address))
+    except RuntimeError:
+        return None if getter is None else getter()
 
 
 def gradient_of(tensor: Any) -> Any:
@@ -45,7 +49,9 @@ def gradient_of(tensor: Any) -> Any:
     if is_backward_running() or not is_standing():
         raise Undecided("another thread may be replacing the gradient")
     address = follow(memory, field_of(tensor, "_cdata"), (layout.autograd, layout.grad))
-    return wrapper_of(address) if is_alive(memory, address) else None
+    return (
+        wrapper_of(address, lambda: field_of(tensor, "grad")) if is_alive(memory, address) else None
+    )
 
 
 def owner_counts(tensor: Any) -> dict[str, int]:

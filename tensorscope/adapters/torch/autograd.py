@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.memory import words_of
@@ -122,7 +123,8 @@ class Autograd:
             return
         words = memory.words(words_of(saved)[layout.struct], layout.hooks + 1)
         if not words[layout.hooks]:
-            self._tensors.hold_address(node, words[layout.tensor], step, position)
+            get = partial(getattr, saved, "data", None)
+            self._tensors.hold_address(node, words[layout.tensor], get, step, position)
             return
         # Under saved_tensors_hooks, C++ holds the packed value and both hooks as Python objects.
         hooks = memory.words(words[layout.hooks], 4)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from functools import cached_property
 from typing import Any
 
 from tensorscope._native.heap.memory import trusted_word
 from tensorscope._native.heap.storages import StorageTable
 from tensorscope.adapters.devices import first_byte, has_handles
+from tensorscope.adapters.pointers import is_pointer
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.torch.counts import COUNT_WORD, OWNERS
 from tensorscope.adapters.torch.layout import STRUCT_WORDS, storage_layout
@@ -41,7 +43,8 @@ class Storages:
     def link_tensor_at(self, node: int, address: int) -> bool:
         """The same for a tensor that is known only by its address."""
         storage = self.address_behind(address)
-        return bool(storage) and self._link(node, storage, self._device_of(storage))
+        device = self._device_of(storage) if storage else None
+        return device is not None and self._link(node, storage, device)
 
     def address_behind(self, tensor: int) -> int:
         return 0 if self.layout is None else self._memory.word(tensor, self.layout.tensor_storage)
@@ -102,9 +105,16 @@ class Storages:
             exact = deleter != layout.blob_deleter
             self._scene.claim(node, device, data, nbytes, "torch", exact=exact, owner=owner)
 
-    def _device_of(self, storage: int) -> str:
-        assert self.layout is not None
-        word = self._memory.word(storage, self.layout.device)
-        kind, index = word & 0xFF, word >> 8 & 0xFF
-        name = sys.modules["torch"]._C._autograd.DeviceType(kind).name.lower()
-        return str(name) if name == "cpu" or index == 0xFF else f"{name}:{index}"
+    def _device_of(self, storage: int) -> str | None:
+        """None if the storage has been freed."""
+        layout, words = self.layout, self._memory.words(storage, STRUCT_WORDS)
+        if layout is None or not is_pointer(words[0]):
+            return None
+        kind, index = words[layout.device] & 0xFF, words[layout.device] >> 8 & 0xFF
+        name = self._device_names.get(kind)
+        return name if name in (None, "cpu") or index == 0xFF else f"{name}:{index}"
+
+    @cached_property
+    def _device_names(self) -> dict[int, str]:
+        kinds = sys.modules["torch"]._C._autograd.DeviceType.__members__
+        return {int(kind): name.lower() for name, kind in kinds.items()}

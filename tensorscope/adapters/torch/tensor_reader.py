@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tensorscope._native.heap.memory import trusted_word
 from tensorscope.adapters.numpy import describe_layout
+from tensorscope.adapters.pointers import follow
 from tensorscope.adapters.protocol import Reader
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import getter, is_instance, stored_attributes, type_name
@@ -158,7 +159,15 @@ class TensorReader:
             self._link_inputs_of_views()
             if graphs := self.graphs():
                 graphs.link_opaque_nodes()
+            self._reclaim_owners_of_gradients()
         return bool(self.tensors.reclaimed)
+
+    def _reclaim_owners_of_gradients(self) -> None:
+        """After `backward(create_graph=True)`, a tensor may be kept only by its own gradient."""
+        layout, memory = self._gradients, self._scene.memory
+        for address in list(self.tensors.lent):
+            if layout and is_alive(memory, follow(memory, address, (layout.autograd, layout.grad))):
+                self.tensors.reclaim(address)
 
     def _connect(self, node: int, tensor: Any) -> None:
         address = self._address(tensor)
@@ -170,7 +179,8 @@ class TensorReader:
             if self._dtype(base) is not self._dtype(tensor) or self._base.is_conj(tensor):
                 self._reinterpreting[self._address(base)].append(node)
         if (layout := self._gradients) and (autograd := trusted_word(address, layout.autograd)):
-            self.tensors.hold_address(node, trusted_word(autograd, layout.grad), ".grad")
+            gradient = trusted_word(autograd, layout.grad)
+            self.tensors.hold_address(node, gradient, partial(field_of, tensor, "grad"), ".grad")
         if not self._requires_grad(tensor) or (base is not None and may_be_stale(tensor, base)):
             return  # the base's graph includes a stale view's old one
         if not self._is_leaf(tensor):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 
 from tensorscope._native.heap.standstill import is_standing
 from tensorscope.adapters.scene import Scene
@@ -14,6 +15,8 @@ from tensorscope.adapters.torch.storages import Storages
 from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
 
 _UNWRAPPED = Kind("Tensor", Role.ARRAY, "a tensor in C++")
+
+_METHODS = 24  # fewer than a tensor's vtable has
 
 
 class Tensors:
@@ -50,8 +53,13 @@ class Tensors:
 
     def reclaim(self, address: int) -> None:
         """Make a lent wrapper an owner again, now that something is known to keep its tensor."""
-        if address in self.lent and self.are_still() and is_alive(self._memory, address):
-            self._pin(wrapper_of(address), address)
+        if address in self.lent and (tensor := self._wrap(address)) is not None:
+            self._pin(tensor, address)
+
+    def _wrap(self, address: int, getter: Callable[[], object] | None = None) -> object:
+        """None unless a reference can safely be taken."""
+        is_safe = self.are_still() and self._is_live_tensor(address)
+        return wrapper_of(address, getter) if is_safe else None
 
     def _pin(self, tensor: object, address: int) -> None:
         self._heap.pin(self.lent.pop(address), tensor)
@@ -73,16 +81,20 @@ class Tensors:
             self.unread.add(address)
         return self._heap.node(tensor)
 
-    def hold_address(self, node: int, address: int, step: str, position: int = NO_POSITION) -> None:
+    def hold_address(
+        self,
+        node: int,
+        address: int,
+        getter: Callable[[], object],
+        step: str,
+        position: int = NO_POSITION,
+    ) -> None:
         """The same for the tensor in a field that another thread may be clearing."""
         known = self.nodes.get(address)
-        if known is not None and (tensor := self._heap.object(known)) is not None:
+        tensor = None if known is None else self._heap.object(known)
+        if tensor is not None or (tensor := self._wrap(address, getter)) is not None:
             self.hold(node, tensor, step, 0, position)
-        elif not is_alive(self._memory, address):
-            return
-        elif self.are_still():
-            self.hold(node, wrapper_of(address), step, 0, position)
-        else:
+        elif self._is_live_tensor(address):
             self._heap.link(node, self._adopt(address), step, HIDDEN, position)
 
     def owner_at(self, address: int, data: int, device: str) -> int | None:
@@ -93,9 +105,9 @@ class Tensors:
             return storages.explain(address, device) if is_owner else None
         if not storages.covers(storages.address_behind(address), data, device):
             return None
-        if address in self.nodes or not (self.are_still() and is_alive(self._memory, address)):
+        if address in self.nodes or (tensor := self._wrap(address)) is None:
             return self._adopt(address)
-        return self._account_for(wrapper_of(address))  # so that its base is read too
+        return self._account_for(tensor)  # so that its base is read too
 
     def link_unexplained(self, node: int, address: int, step: str) -> None:
         """Link a node to the tensor at a guessed address, if it is one with an owner to spare."""
@@ -107,6 +119,20 @@ class Tensors:
     def _is_tensor(self, address: int) -> bool:
         layout = self.storages.layout
         return layout is not None and self._memory.word(address, 0) in layout.tensor_vtables
+
+    def _is_live_tensor(self, address: int) -> bool:
+        """Of any kind. A freed tensor's place may have gone to some other counted object."""
+        layout = self.storages.layout
+        if not address or not is_alive(self._memory, address):
+            return False
+        if layout is None or (vtable := self._memory.word(address, 0)) in layout.tensor_vtables:
+            return True
+        # Sparse tensors and their like have vtables of their own, with many inherited methods.
+        methods = set(self._memory.words(vtable, _METHODS))
+        shared = (
+            methods & set(self._memory.words(each, _METHODS)) for each in layout.tensor_vtables
+        )
+        return max(map(len, shared)) >= _METHODS // 4
 
     def _adopt(self, address: int) -> int:
         """Account for one owner of a tensor without taking a reference to it."""
@@ -121,7 +147,8 @@ class Tensors:
         """Record the C++ owners that no edge stands for, so that they get a `native` holder."""
         for address, node in self.lent.items():
             self._heap.describe(node, _UNWRAPPED, True)
-            self.storages.link_tensor_at(node, address)
+            if self._is_live_tensor(address):
+                self.storages.link_tensor_at(node, address)
         for address, count in self.owners.items():
             if count > 0:
                 self._heap.add_unexplained(self.nodes[address], count)

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from tensorscope.adapters.mappings import Mappings
-from tensorscope.adapters.polars_storage import has_sole_storage
+from tensorscope.adapters.polars_storage import columns_of, has_sole_storage, require_readable
 from tensorscope.adapters.stored import is_instance
 from tensorscope.adapters.writes.protocol import (
     OBJECT_ELEMENTS,
@@ -30,7 +30,7 @@ def target_for(value: Any) -> Target | None:
         if is_instance(value, base):
             require_plain_attributes(value)
             require_inherited(value, base, "_s", "_df", "dtype", "__getitem__", "__setitem__")
-            Mappings().require_whole_files("Polars' data")
+            require_readable(Mappings())
             return _PolarsTarget(value)
     return None
 
@@ -45,7 +45,10 @@ class _PolarsTarget(Target):
         require_inherited(
             self.value, polars.Series if is_series else polars.DataFrame, write.method
         )
-        size = format_bytes((self.value._s if is_series else self.value._df).estimated_size())
+        if is_series:
+            size = format_bytes(self.value._s.estimated_size())
+        else:
+            size = format_bytes(sum(column.nbytes for column in columns_of(self.value._df)))
         if write.is_whole_operator:
             text = f"Polars has no in-place operators: the name gets a new one ({size})"
             return Plan().add("copies", text)

@@ -62,21 +62,11 @@ def target_for(value: Any) -> Target | None:
             require_plain_attributes(value)
             require_inherited(value, base, "__getitem__", "__setitem__", "loc", "iloc")
             manager = stored_attributes(value)["_mgr"]
-            if any(map(_is_arrow_backed, (*manager.blocks, *manager.axes))):
-                Mappings().require_whole_files("Arrow's columns")
+            Mappings().require_whole_files("pandas' data")  # finding a label reads the index
             if base is api.DataFrame:
                 return _Frame(value, manager)
             return _Series(value, manager)
     return None
-
-
-def _is_arrow_backed(part: Any) -> bool:
-    """Of a block or an index. Sizing its values, or finding a label, reads their offsets."""
-    pandas = sys.modules["pandas"]
-    values = (
-        stored_attributes(part).get("_data") if is_instance(part, pandas.Index) else part.values
-    )
-    return is_instance(values, pandas.arrays.ArrowExtensionArray)
 
 
 def _require_write(write: Write) -> None:
