@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensorscope._native.writes.footprint import Footprint
@@ -82,6 +83,10 @@ class Adapter:
     def lenders(self) -> Iterable[tuple[int, str, int, int]]:
         """The node, device, address and size of each array that has unexplained references."""
         return ()
+
+    def is_engine(self, code: CodeType) -> bool:
+        """Whether this function runs native code that keeps the library's arrays as it works."""
+        return False
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         """The bytes that each array covers, for at least those that lie between two addresses.

@@ -120,9 +120,12 @@ class _Capture:
         try:
             libraries, blocks = Libraries(self._scene), TrackedBlocks(self._scene)
             native_counts = libraries.native_counts(self._heap.watched)
-            refcount = self._read_process(libraries, blocks)
+            interpreter = self._read_process(libraries, blocks)
+            refcount = interpreter.watched_refcount
             unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
-            if inquest is not None:
+            if inquest is None:  # that is a guess, and no write may be called safe on a guess
+                roots.add_work_in_progress(self._scene, interpreter)
+            else:
                 inquest.examine(self._scene, self._arrays)
             holders, reduction = self._reduce(libraries)
             if inquest is not None:
@@ -135,8 +138,8 @@ class _Capture:
             return graph, None
         return graph, Watched(reduction.watched, refcount, unexplained, native_counts, history)
 
-    def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> int:
-        """Fill the heap's table. Returns the watched object's reference count."""
+    def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> Interpreter:
+        """Fill the heap's table."""
         scene = self._scene
         walk = Walk(self._heap, self._arrays, libraries.subject_types)
         interpreter = Interpreter(walk, libraries.lending)
@@ -156,7 +159,7 @@ class _Capture:
         blocks.match()
         walk.catch_up()
         link_hidden_fields(walk)
-        return interpreter.watched_refcount
+        return interpreter
 
     def _reduce(self, libraries: Libraries) -> tuple[list[Holder], Reduction]:
         known = self._scene.holders

@@ -12,7 +12,7 @@ from tensorscope._native.heap.packages import Packages
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import is_instance, stored_attributes
 from tensorscope.model.findings import Holder
-from tensorscope.model.graph import Kind, Role
+from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -76,6 +76,23 @@ def add_threads(scene: Scene, interpreter: Interpreter) -> None:
                 heap.link(holder, node, "")
                 if scene.caller is None and ident == threading.get_ident():
                     scene.caller = node, code
+
+
+def add_work_in_progress(scene: Scene, interpreter: Interpreter) -> None:
+    """What a library holds natively while its engine runs is most likely in use, and no leak."""
+    heap = scene.heap
+    frames = [frame for _, _, stack in interpreter.threads for frame in stack]
+    for adapter in scene.adapters:
+        engine = next((node for node, code, _ in frames if adapter.is_engine(code)), None)
+        if engine is None:
+            continue
+        with scene.tolerating(adapter):
+            nodes = {node for node, *_ in adapter.lenders()}
+            nodes |= {c.node for c in scene.claims if c.leak and c.library == adapter.library}
+            for node in filter(heap.unexplained_count, sorted(nodes)):
+                heap.link(engine, node, ".<in use>", HIDDEN | INFERRED)
+                while heap.explain(node):
+                    pass
 
 
 def _may_block(code: CodeType) -> bool:

@@ -184,3 +184,31 @@ def test_a_saved_tensor_that_has_outlived_its_node_is_harmless():
         print(ts.snapshot().variables["x"].held_bytes)
     """
     assert in_new_process(source) == "36"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_sparse_tensor_that_only_a_graph_has_is_counted_or_is_a_lower_bound(run):
+    source = (
+        f"torch.sparse.mm(torch.ones({COUNT}, 1).to_sparse(), torch.ones(1, 1).requires_grad_())"
+    )
+    snapshot = ts.snapshot(run(f"import torch; x = {source}.sum()"))
+    is_seen = hasattr(torch._C._autograd.SavedTensor, "data")
+    assert (snapshot.freed_by("x") > SIZE, snapshot.variables["x"].exact) == (is_seen, is_seen)
+    assert "native" not in str(snapshot)
+
+
+def test_what_a_running_backward_has_in_hand_is_its_threads():
+    inside, done = threading.Event(), threading.Event()
+    x = torch.ones(1, requires_grad=True)
+    expanded = x.expand(COUNT)
+    expanded.grad_fn.register_prehook(lambda _: (inside.set(), done.wait(60), None)[-1])
+    thread = threading.Thread(target=(expanded * 2).sum().backward, name="trainer")
+    with ts.track():
+        thread.start()
+        try:
+            inside.wait(60)
+            holders = holders_of({}, SIZE)  # of the gradient that is on its way
+        finally:
+            done.set()
+            thread.join()
+    assert holders == ["trainer"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from tensorscope._native.heap.memory import Memory, new_capsule
@@ -26,9 +27,13 @@ def require_supported_version() -> None:
         )
 
 
+def runs_backward(code: CodeType) -> bool:
+    return "run_backward" in code.co_names
+
+
 def is_backward_running() -> bool:
     """In another thread. It frees saved tensors and replaces gradients without the GIL."""
-    return any("run_backward" in code.co_names for code in stopped_code())
+    return any(map(runs_backward, stopped_code()))
 
 
 def wrapper_of(address: int, getter: Callable[[], object] | None = None) -> Any:

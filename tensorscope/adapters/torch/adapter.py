@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
-from types import MappingProxyType
+from types import CodeType, MappingProxyType
 from typing import Any
 
 from tensorscope._native.writes.footprint import Footprint
@@ -13,7 +13,7 @@ from tensorscope.adapters.protocol import Adapter, Describer, Reader
 from tensorscope.adapters.scene import Scene
 from tensorscope.adapters.stored import is_instance, stored_attributes, type_name
 from tensorscope.adapters.torch import accelerators
-from tensorscope.adapters.torch.access import owner_counts, require_supported_version
+from tensorscope.adapters.torch.access import owner_counts, require_supported_version, runs_backward
 from tensorscope.adapters.torch.autograd import Autograd
 from tensorscope.adapters.torch.layout import lent_word, version_counter
 from tensorscope.adapters.torch.tensor_reader import TensorReader
@@ -123,6 +123,9 @@ class TorchAdapter(Adapter):
         table = self._reader.tensors.storages.table
         spans = table.spans_of(set(self.scene.heap.unexplained_nodes()))
         return [(node, *spans[node]) for node in sorted(spans)]
+
+    def is_engine(self, code: CodeType) -> bool:
+        return runs_backward(code)
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         heap, table = self.scene.heap, self._reader.tensors.storages.table

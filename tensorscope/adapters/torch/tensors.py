@@ -15,7 +15,6 @@ from tensorscope.adapters.torch.storages import Storages
 from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
 
 _UNWRAPPED = Kind("Tensor", Role.ARRAY, "a tensor in C++")
-
 _METHODS = 24  # fewer than a tensor's vtable has
 
 
@@ -139,16 +138,22 @@ class Tensors:
         self.owners[address] -= 1
         if address not in self.nodes:
             self.nodes[address] = self._heap.virtual(_UNWRAPPED)
-            self.storages.link_tensor_at(self.nodes[address], address)
+            self._link_unwrapped(self.nodes[address], address)
         self.reclaim(address)
         return self.nodes[address]
+
+    def _link_unwrapped(self, node: int, address: int) -> None:
+        if self.storages.address_behind(address):
+            self.storages.link_tensor_at(node, address)
+        else:  # a sparse tensor's parts cannot be found, so its holders' figures are lower bounds
+            self._heap.own(node, self._heap.origin("cpu", "torch", False), 0, 1)
 
     def finish(self) -> None:
         """Record the C++ owners that no edge stands for, so that they get a `native` holder."""
         for address, node in self.lent.items():
             self._heap.describe(node, _UNWRAPPED, True)
             if self._is_live_tensor(address):
-                self.storages.link_tensor_at(node, address)
+                self._link_unwrapped(node, address)
         for address, count in self.owners.items():
             if count > 0:
                 self._heap.add_unexplained(self.nodes[address], count)

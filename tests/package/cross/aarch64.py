@@ -10,7 +10,7 @@ from suites import copy_checkout, run_suites
 
 VERSION = "3.13"
 # Each snapshot takes seconds here, so two suites are cut to one file. Name them to run them whole.
-SUITES = "sanitize tensor tracking archive snapshot/test_holders.py inplace/test_cells.py"
+SUITES = "sanitize tensor tracking archive threads snapshot/test_holders.py inplace/test_cells.py"
 # Each of these repeats something so often that it takes many minutes under emulation.
 TOO_SLOW = [
     "a_full_count_refuses_more",

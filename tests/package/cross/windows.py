@@ -20,7 +20,7 @@ from suites import copy_checkout, run_suites
 
 VERSION = "3.14"
 # Not scenarios, whose scorer reads /proc, nor cli: Wine 8 lacks a DLL that nbformat needs.
-SUITES = "snapshot tensor inplace tracking archive magics sanitize interface pytorch"
+SUITES = "snapshot tensor inplace tracking archive magics sanitize interface pytorch threads"
 FOLDER = HOME / "windows"
 PREFIX = FOLDER / "python"
 SITE = PREFIX / "Lib" / "site-packages"
