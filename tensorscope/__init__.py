@@ -10,18 +10,18 @@ from tensorscope.api.releasing import free, leaks
 from tensorscope.api.remote import load, snapshot_workers
 from tensorscope.api.sanitizing import audit, guard
 from tensorscope.api.tracking import track
-from tensorscope.api.writing import inplace
+from tensorscope.api.writes import inplace
 from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
 from tensorscope.model.writes import Affected
 from tensorscope.results.growth import Diff, Freed, Leaks
-from tensorscope.results.inplace import CellWrites, Inplace
 from tensorscope.results.run import Run
 from tensorscope.results.sanitize import Audit, Guard
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.steps import Steps
 from tensorscope.results.why import Refs, Why
 from tensorscope.results.workers import Workers
+from tensorscope.results.writes import CellWrites, Inplace
 from tensorscope.tensor import (
     Buffer,
     RefCounted,

@@ -2,18 +2,18 @@
 // pages, lazily zeroed memory and the libraries' own caches work as before.
 #pragma once
 
-#include "ledger.hpp"
+#include "live_blocks.hpp"
 
 namespace tensorscope {
 namespace hooks {
 
 inline void* allocated(void* data, size_t nbytes, Library library) noexcept {
-    if (Ledger::instance.wants(nbytes)) Ledger::instance.record_allocation(data, nbytes, library);
+    if (LiveBlocks::instance.wants(nbytes)) LiveBlocks::instance.record_allocation(data, nbytes, library);
     return data;
 }
 
 inline void freeing(void* data) noexcept {
-    if (Ledger::instance.may_hold(data)) Ledger::instance.record_free(data);
+    if (LiveBlocks::instance.may_hold(data)) LiveBlocks::instance.record_free(data);
 }
 
 static void* (*next_numpy_malloc)(void*, size_t);
@@ -29,9 +29,9 @@ static void* numpy_calloc(void* context, size_t count, size_t size) {
 // The old block is freed only if this succeeds, and by then its address may have a new owner.
 static void* (*next_numpy_realloc)(void*, void*, size_t);
 static void* numpy_realloc(void* context, void* old, size_t nbytes) {
-    const uint64_t serial = Ledger::instance.serial_of(old);
+    const uint64_t serial = LiveBlocks::instance.serial_of(old);
     void* data = next_numpy_realloc(context, old, nbytes);
-    if (data && serial) Ledger::instance.record_past_free(old, serial);
+    if (data && serial) LiveBlocks::instance.record_past_free(old, serial);
     return allocated(data, nbytes, kNumPy);
 }
 
@@ -56,7 +56,7 @@ static void torch_free(void* data) {
 
 static void (*next_code_dealloc)(PyObject*);
 static void code_dealloc(PyObject* code) {
-    Ledger::instance.code_died();
+    LiveBlocks::instance.code_died();
     next_code_dealloc(code);
 }
 

@@ -1,8 +1,8 @@
 # distutils: language = c++
 # distutils: sources = cysrc/track/frames.c
-"""Python's side of the ledger of live blocks. Importing it hooks nothing.
+"""Python's side of the table of live blocks. Importing it hooks nothing.
 
-Everything is copied out under the ledger's lock, and only then turned into Python objects.
+Everything is copied out under the table's lock, and only then turned into Python objects.
 """
 
 from cpython.object cimport PyTypeObject
@@ -24,7 +24,7 @@ cdef extern from "frames.h":
     bint ts_can_read_frames()
 
 
-cdef extern from "ledger.hpp" namespace "tensorscope":
+cdef extern from "live_blocks.hpp" namespace "tensorscope":
     cdef cppclass Text:
         pass
 
@@ -66,7 +66,7 @@ cdef extern from "ledger.hpp" namespace "tensorscope":
         Totals totals
         Timeline timeline
 
-    cdef cppclass Ledger:
+    cdef cppclass LiveBlocks:
         void open(Figures*) except +
         void close(Figures*)
         void set_paused(Figures*, bint)
@@ -80,7 +80,7 @@ cdef extern from "ledger.hpp" namespace "tensorscope":
         vector[uint64_t] sweep_sites() except +
         void prepare_for_forks() except +
 
-    Ledger ledger "tensorscope::Ledger::instance"
+    LiveBlocks live "tensorscope::LiveBlocks::instance"
 
 
 cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
@@ -145,29 +145,29 @@ cdef class Account:
     cdef unique_ptr[Figures] figures
 
     def __cinit__(self, uint64_t min_bytes, *, size_t max_events=0, bint timeline=False):
-        ledger.prepare_for_forks()
+        live.prepare_for_forks()
         self.figures.reset(new Figures(min_bytes, max_events, timeline))
-        ledger.open(self.figures.get())
+        live.open(self.figures.get())
 
     def __dealloc__(self):
-        ledger.close(self.figures.get())
+        live.close(self.figures.get())
 
     def close(self):
-        ledger.close(self.figures.get())
-        ledger.set_paused(self.figures.get(), True)
+        live.close(self.figures.get())
+        live.set_paused(self.figures.get(), True)
 
     def set_paused(self, bint paused):
         """Stop or restart the timeline's clock. Counting goes on."""
-        ledger.set_paused(self.figures.get(), paused)
+        live.set_paused(self.figures.get(), paused)
 
     def read(self):
         cdef Reading reading = Reading.__new__(Reading)
-        reading.figures.reset(ledger.copy_of(self.figures.get()))
+        reading.figures.reset(live.copy_of(self.figures.get()))
         return reading
 
     def take_events(self):
         """(freed, block) for each event since the last call, oldest first."""
-        cdef vector[Event] events = ledger.take_events(self.figures.get())
+        cdef vector[Event] events = live.take_events(self.figures.get())
         return [(event.freed, describe(event.block)) for event in events]
 
 
@@ -203,17 +203,17 @@ cdef tuple describe(const Block& block):
 
 def live_blocks():
     """(serial, address, nbytes, library, site number) for each recorded block that is alive."""
-    cdef vector[Block] blocks = ledger.blocks()
+    cdef vector[Block] blocks = live.blocks()
     return [describe(block) for block in blocks]
 
 
 def count_blocks():
-    return ledger.count_blocks()
+    return live.count_blocks()
 
 
 def forget_blocks(libraries=LIBRARIES):
     for library in libraries:
-        ledger.forget_blocks(<Library><int>LIBRARIES.index(library))
+        live.forget_blocks(<Library><int>LIBRARIES.index(library))
 
 
 def configure_sites(libraries, cell_bodies):
@@ -224,13 +224,13 @@ def configure_sites(libraries, cell_bodies):
         markers.libraries.push_back(text_of(marker))
     for marker in cell_bodies:
         markers.cell_bodies.push_back(text_of(marker))
-    ledger.configure_sites(markers, readable)
+    live.configure_sites(markers, readable)
     return readable
 
 
 def take_lines():
     """(site number, file, line, is the user's, innermost function) for each new site."""
-    cdef map[Line, uint64_t] lines = ledger.take_lines()
+    cdef map[Line, uint64_t] lines = live.take_lines()
     cdef Line line
     result = []
     for entry in lines:
@@ -243,4 +243,4 @@ def take_lines():
 
 def sweep_sites():
     """The site numbers that a block or an open account still refers to."""
-    return set(ledger.sweep_sites())
+    return set(live.sweep_sites())

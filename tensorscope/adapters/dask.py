@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tensorscope.adapters.protocol import Adapter, Reader
-from tensorscope.adapters.stored import imported, is_instance, stored_attributes, type_name
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.stored import imported, is_instance, stored_attributes, type_name
 from tensorscope.errors import Error, UsageError
 from tensorscope.model.findings import Holder
 
@@ -16,7 +16,7 @@ DISTRIBUTED = Holder("module", "distributed")
 TASK_DEFINITION_STEP = ".run_spec"
 
 
-class DaskAdapter(Adapter):
+class DaskAdapter(HeapAdapter):
     """Every thread of a worker leads to its data. That is one holder, and is shown as one."""
 
     library = "Dask"

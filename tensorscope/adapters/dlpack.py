@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorscope._native.heap.memory import open_capsule
-from tensorscope.adapters.devices import first_byte
-from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.base.devices import first_byte
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
 from tensorscope.errors import UnsupportedError
 from tensorscope.model.graph import Kind, Role
 
 
-class _Layout(NamedTuple):
+class _Offsets(NamedTuple):
     """Where a managed tensor keeps its parts, in words."""
 
     tensor: int
@@ -23,9 +23,9 @@ class _Layout(NamedTuple):
     deleter: int
 
 
-_LEGACY, _VERSIONED = _Layout(0, 6, 7), _Layout(4, 1, 2)
+_LEGACY, _VERSIONED = _Offsets(0, 6, 7), _Offsets(4, 1, 2)
 # A consumed capsule is renamed "used_...", and what it points to may be gone.
-_LAYOUTS = {
+_OFFSETS = {
     b"dltensor": _LEGACY,
     b"numpy_dltensor": _LEGACY,
     b"dltensor_versioned": _VERSIONED,
@@ -39,7 +39,7 @@ _HOST = (1, 3, 11)
 _DEVICES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "mps", 10: "cuda", 13: "cuda", 14: "xpu"}
 
 
-class DlpackAdapter(Adapter):
+class DlpackAdapter(HeapAdapter):
     library = "DLPack"
     module = "sys"
 
@@ -48,16 +48,16 @@ class DlpackAdapter(Adapter):
 
     def _read_capsule(self, node: int, capsule: object) -> None:
         label, address = open_capsule(capsule)
-        layout = _LAYOUTS.get(label)
-        if layout is None:
+        offsets = _OFFSETS.get(label)
+        if offsets is None:
             return
         scene = self.scene
         words = scene.memory.words(address, 10)
-        if layout is _VERSIONED and words[0] & 0xFFFFFFFF != _MAJOR_VERSION:
+        if offsets is _VERSIONED and words[0] & 0xFFFFFFFF != _MAJOR_VERSION:
             raise UnsupportedError(
                 f"A capsule of DLPack {words[0] & 0xFFFFFFFF} could not be read."
             )
-        fields = _DL_TENSOR.unpack(struct.pack("6Q", *words[layout.tensor : layout.tensor + 6]))
+        fields = _DL_TENSOR.unpack(struct.pack("6Q", *words[offsets.tensor : offsets.tensor + 6]))
         data, device_type, device_id, ndim, _, bits, lanes, shape, strides, offset = fields
         if not 0 <= ndim <= _MOST_AXES:
             raise ValueError("the capsule's tensor is damaged")
@@ -74,7 +74,7 @@ class DlpackAdapter(Adapter):
         end += itemsize if strides and nbytes else nbytes
 
         scene.heap.describe(node, Kind("DLPack capsule", Role.ARRAY, nbytes=max(nbytes, 1)), True)
-        owner = scene.find_owner(words[layout.context], device, start, words[layout.deleter])
+        owner = scene.find_owner(words[offsets.context], device, start, words[offsets.deleter])
         scene.claim(node, device, start, end - start, "dlpack", exact=False, owner=owner)
 
     def _signed(self, address: int, count: int) -> tuple[int, ...]:

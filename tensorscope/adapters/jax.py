@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from tensorscope.adapters.numpy import describe_layout
-from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.base.allocator import Frame, Record, loaded
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.stored import is_instance
+from tensorscope.adapters.base.strides import describe_layout
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Wording, Write
 from tensorscope.model.graph import Kind, Role
+from tensorscope.model.units import format_bytes
+from tensorscope.model.writes import Undecided
 
 
-class JaxAdapter(Adapter):
+class JaxAdapter(HeapAdapter):
     library = "JAX"
     module = "jax._src.array"
 
@@ -35,3 +42,95 @@ class JaxAdapter(Adapter):
 def _gpu_name(device: Any) -> str:
     platform = "cuda" if device.platform == "gpu" else device.platform
     return f"{platform}:{device.local_hardware_id}"
+
+
+LIBRARY = "jax"
+
+
+class _Identity:
+    """Equal for the same array, and to no successor at its address. Keeps nothing alive."""
+
+    def __init__(self, array: object) -> None:
+        self._id, self._array = id(array), weakref.ref(array)
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._array() is other._array() is not None
+
+
+def records(min_bytes: int) -> Iterator[Record]:
+    # `jax.live_arrays()` would start a backend, and with it perhaps a GPU.
+    backends = loaded("jax._src.xla_bridge", "_backends") or {}
+    for backend in list(backends.values()):
+        for array in backend.live_arrays():
+            if array.is_deleted() or (traceback := array.traceback) is None:
+                continue
+            for shard in array._arrays:
+                if (nbytes := shard.on_device_size_in_bytes()) >= max(min_bytes, 1):
+                    yield Record(
+                        _device_of(shard),
+                        shard.unsafe_buffer_pointer(),
+                        nbytes,
+                        _Identity(array),
+                        partial(_stack, traceback),
+                    )
+
+
+def _device_of(shard: Any) -> str:
+    (device,) = shard.sharding.device_set
+    if device.platform == "cpu":
+        return "cpu"
+    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{device.local_hardware_id}"
+
+
+def _stack(traceback: Any) -> list[Frame]:
+    frames = [Frame(f.file_name, f.line_num, f.function_name) for f in traceback.frames]
+    # The innermost frames are always the same dispatcher; the one that was called says more.
+    package = loaded("jax", "__path__")[0]
+    inside = 0
+    while inside < len(frames) and frames[inside].file.startswith(package):
+        inside += 1
+    return frames[max(inside - 1, 0) :]
+
+
+# By operator, the method of `array.at[index]`. Assignment has no operator.
+_UPDATES = {
+    "": "set",
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "pow": "power",
+}
+
+
+def target_for(value: Any) -> Target | None:
+    is_jax = is_instance(value, sys.modules["jax._src.array"].ArrayImpl)
+    return _JaxTarget(value) if is_jax else None
+
+
+class _JaxTarget(Target):
+    outranks_numpy = True
+
+    def item(self, index: object) -> object:
+        return self
+
+    def plan(self, write: Write) -> Plan:
+        if write.how == "method":
+            raise NotAWrite
+        if self.value.is_deleted():
+            raise Undecided("the array has been deleted or donated", "forbidden")
+        if write.is_whole_operator:
+            size = format_bytes(self.value.nbytes)
+            return Plan().add("copies", f"JAX arrays are immutable: the name gets a new {size} one")
+        plan = Plan(fix=partial(_functional_update, write.name))
+        return plan.add("forbidden", "JAX arrays are immutable")
+
+
+def _functional_update(operator: str, source: Wording) -> str | None:
+    if not source.key or operator not in _UPDATES:
+        return None
+    array = source.target
+    return f"{array} = {array}.at[{source.key}].{_UPDATES[operator]}({source.value})"

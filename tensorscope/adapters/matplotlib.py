@@ -6,16 +6,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tensorscope.adapters.pointers import is_constructed
-from tensorscope.adapters.protocol import Adapter, Reader
-from tensorscope.adapters.stored import imported
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.pointers import is_constructed
+from tensorscope.adapters.base.stored import imported
 from tensorscope.model.graph import Kind, Role
 from tensorscope.model.units import plural
 
 _REGISTRY = "matplotlib._pylab_helpers"
 
 
-class MatplotlibAdapter(Adapter):
+class MatplotlibAdapter(HeapAdapter):
     library = "matplotlib"
     module = _REGISTRY
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorscope._native.heap.memory import Memory, exported_span
-from tensorscope.adapters.pointers import Route, find_route, follow
-from tensorscope.adapters.protocol import Adapter, Reader
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.pointers import Route, find_route, follow
 from tensorscope.model.graph import Kind, Role
 
 
-class PillowAdapter(Adapter):
+class PillowAdapter(HeapAdapter):
     library = "Pillow"
     module = "PIL._imaging"
 
@@ -21,7 +21,7 @@ class PillowAdapter(Adapter):
         return {type(sys.modules[self.module].new("L", (1, 1))): self._read_pixels}
 
     @functools.cached_property
-    def _layouts(self) -> dict[bool, tuple[Route, Route, int]]:
+    def _offsets(self) -> dict[bool, tuple[Route, Route, int]]:
         """By whether pixels have four bytes, as the lines of those have a table of their own."""
         core, memory = sys.modules[self.module], self.scene.memory
         return {False: _probe(core, memory, "L"), True: _probe(core, memory, "RGBA")}
@@ -33,7 +33,7 @@ class PillowAdapter(Adapter):
         scene.heap.describe(node, Kind("image", Role.ARRAY, detail, max(nbytes, 1)), True)
         if not nbytes:
             return
-        *routes, references = self._layouts[_pixel_size(pixels.mode) == 4]
+        *routes, references = self._offsets[_pixel_size(pixels.mode) == 4]
         first_line, exporter = (follow(scene.memory, id(pixels), route) for route in routes)
         owner = scene.memory.exporter_at(exporter, first_line)
         if owner is None:

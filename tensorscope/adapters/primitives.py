@@ -13,20 +13,23 @@ from typing import Any
 from tensorscope._native.tensor import introspect, records
 from tensorscope._native.tensor.export import Export
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.layout import Layout
-from tensorscope.adapters.protocol import Adapter, Reader
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter, is_instance, type_name
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import getter, is_instance, type_name
+from tensorscope.adapters.base.strides import Layout
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write
+from tensorscope.adapters.numpy.writes import ArrayTarget
 from tensorscope.model.findings import CountEvent, Site
 from tensorscope.model.graph import BORROWED, VIEW, Kind, Role
 from tensorscope.model.units import plural
+from tensorscope.model.writes import NO_INDEX, Undecided
 from tensorscope.tensor import Buffer, RefCounted, Tensor
 
 _COUNT = Kind("Buffer", Role.STORAGE)
 _nbytes_of = getter(Tensor, "nbytes")
 
 
-class PrimitivesAdapter(Adapter):
+class PrimitivesAdapter(HeapAdapter):
     library = "tensorscope"
     module = "tensorscope.tensor"
 
@@ -172,3 +175,36 @@ def _counted(target: object) -> RefCounted | None:
     if is_instance(target, Tensor):
         return introspect.handle_facts(target).buffer  # type: ignore[arg-type]
     return target if is_instance(target, RefCounted) else None  # type: ignore[return-value]
+
+
+def target_for(value: Any) -> Target | None:
+    if not is_instance(value, Tensor):
+        return None
+    if introspect.handle_facts(value).role == "released":
+        raise Undecided("the handle has been released", "forbidden")
+    # Its dtype is NumPy's, which the write itself would import too.
+    layout, writeable = layout_of(value), not value.readonly
+    return _TensorTarget(value, layout, value.dtype, writeable, copy="", gives_scalars=False)
+
+
+class _TensorTarget(ArrayTarget):
+    def attribute(self, name: str) -> object:
+        if name != "T":
+            raise LookupError(name)
+        return super().attribute(name)
+
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        raise LookupError(name)
+
+    def plan(self, write: Write) -> Plan:
+        if write.how == "method" and write.name != "copy_from":
+            raise NotAWrite
+        if write.how != "method" and self.dtype.name != "bfloat16":
+            return super().plan(write)
+        plan = Plan(checked=False)
+        plan.cover(self.value, self.layout, NO_INDEX)
+        if not self.writeable:
+            plan.add("forbidden", "the tensor is read-only")
+        if write.how in ("operator", "function"):
+            plan.add("forbidden", "bfloat16 has no arithmetic")
+        return plan

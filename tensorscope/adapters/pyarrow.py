@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
 from tensorscope._native.heap.memory import open_capsule, trusted_word, words_of
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.pointers import WORD, find_route
-from tensorscope.adapters.protocol import Adapter, Reader
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter, imported, is_instance, type_name
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.pointers import WORD, find_route
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import getter, imported, is_instance, type_name
 from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
 
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
@@ -23,7 +23,7 @@ _OWNER_WIDTHS = (16, 8, 2)
 _COPY = f"{SUBJECT}.take(list(range(len({SUBJECT}))))"
 
 
-class _Layout(NamedTuple):
+class _Offsets(NamedTuple):
     """Word indexes, and the word that identifies a buffer from a memory pool."""
 
     wrapped: int  # in a Python wrapper, its C++ buffer
@@ -32,7 +32,7 @@ class _Layout(NamedTuple):
     pool_vtable: int
 
 
-class PyarrowAdapter(Adapter):
+class PyarrowAdapter(HeapAdapter):
     library = "pyarrow"
     module = "pyarrow.lib"
 
@@ -66,12 +66,12 @@ class PyarrowAdapter(Adapter):
         sys.modules[cls.module].default_memory_pool().release_unused()
 
     @functools.cached_property
-    def _layout(self) -> _Layout:
+    def _offsets(self) -> _Offsets:
         sample = self._lib.allocate_buffer(37)
         widths = (self._lib.Buffer.__basicsize__ // WORD, 6)
         wrapped, data = find_route(self.scene.memory, id(sample), sample.address, widths)
         words = self.scene.memory.words(words_of(sample)[wrapped], 8)
-        return _Layout(wrapped, data, words.index(sample.size), words[0])
+        return _Offsets(wrapped, data, words.index(sample.size), words[0])
 
     @functools.cached_property
     def _has_foreign_types(self) -> bool:
@@ -96,11 +96,11 @@ class PyarrowAdapter(Adapter):
         name, address = open_capsule(capsule)
         if name != b"arrow::Buffer":
             return
-        heap, memory, layout = self.scene.heap, self.scene.memory, self._layout
+        heap, memory, offsets = self.scene.heap, self.scene.memory, self._offsets
         words = memory.words(memory.words(address, 1)[0], 8)
-        if words[0] == layout.pool_vtable:
+        if words[0] == offsets.pool_vtable:
             heap.describe(node, _BUFFER, True)
-            heap.own(node, heap.origin("cpu", "pyarrow"), words[layout.data], words[layout.size])
+            heap.own(node, heap.origin("cpu", "pyarrow"), words[offsets.data], words[offsets.size])
 
     def _read_array(self, node: int, array: Any) -> None:
         self._describe(node, array, self._lib.Array, self._link_array(node, array))
@@ -200,13 +200,13 @@ class PyarrowAdapter(Adapter):
         """Returns whether the memory is from one of Arrow's pools."""
         while buffer.parent is not None:
             buffer = buffer.parent
-        address = words_of(buffer)[self._layout.wrapped]
+        address = words_of(buffer)[self._offsets.wrapped]
         if address not in self._buffers:
             scene = self.scene
             buffer_node = scene.heap.virtual(_BUFFER)
             vtable = trusted_word(address, 0)
             device = "cpu" if buffer.is_cpu else f"cuda:{buffer.device.device_id}"
-            pooled = vtable == self._layout.pool_vtable
+            pooled = vtable == self._offsets.pool_vtable
             self._buffers[address] = buffer_node, pooled, buffer
             owner = None
             if not pooled and buffer.size:

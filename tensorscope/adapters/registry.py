@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from tensorscope.adapters.base.heap import HeapAdapter
 from tensorscope.adapters.dask import DaskAdapter
 from tensorscope.adapters.dlpack import DlpackAdapter
-from tensorscope.adapters.ipython import IPythonAdapter
+from tensorscope.adapters.ipython.heap import IPythonAdapter
 from tensorscope.adapters.jax import JaxAdapter
 from tensorscope.adapters.matplotlib import MatplotlibAdapter
-from tensorscope.adapters.numpy import NumpyAdapter
-from tensorscope.adapters.pandas import PandasAdapter
+from tensorscope.adapters.numpy.heap import NumpyAdapter
+from tensorscope.adapters.pandas.heap import PandasAdapter
 from tensorscope.adapters.pillow import PillowAdapter
-from tensorscope.adapters.polars import PolarsAdapter
+from tensorscope.adapters.polars.heap import PolarsAdapter
 from tensorscope.adapters.primitives import PrimitivesAdapter
-from tensorscope.adapters.protocol import Adapter
 from tensorscope.adapters.pyarrow import PyarrowAdapter
 from tensorscope.adapters.sklearn import SklearnAdapter
 from tensorscope.adapters.stdlib import StdlibAdapter
@@ -20,7 +20,7 @@ from tensorscope.adapters.torch import TorchAdapter
 from tensorscope.adapters.xarray import XarrayAdapter
 
 # Readers run in this order, so tensors are known before whatever may point to them.
-ADAPTERS: tuple[type[Adapter], ...] = (
+ADAPTERS: tuple[type[HeapAdapter], ...] = (
     IPythonAdapter,
     StdlibAdapter,
     NumpyAdapter,

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tensorscope.adapters.protocol import Adapter, Reader
-from tensorscope.adapters.stored import imported, type_name
+from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.stored import imported, type_name
 from tensorscope.model.graph import Kind, Role
 
 _VALUE_BYTES = 8
 
 
-class SklearnAdapter(Adapter):
+class SklearnAdapter(HeapAdapter):
     library = "scikit-learn"
     module = "sklearn.base"
 

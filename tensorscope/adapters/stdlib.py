@@ -25,9 +25,15 @@ from typing import Any
 from tensorscope._native.heap.labels import code_of
 from tensorscope._native.heap.memory import exported_span
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.pointers import WORD, first_field
-from tensorscope.adapters.protocol import Adapter, Describer, Reader
-from tensorscope.adapters.stored import getter, imported, is_instance, stored_attributes, type_name
+from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
+from tensorscope.adapters.base.pointers import WORD, first_field
+from tensorscope.adapters.base.stored import (
+    getter,
+    imported,
+    is_instance,
+    stored_attributes,
+    type_name,
+)
 from tensorscope.model.findings import TRACEBACK, Holder
 from tensorscope.model.graph import HIDDEN, SUBJECT, Kind, Role
 from tensorscope.model.units import plural
@@ -38,7 +44,7 @@ _LruCache: Any = type(functools.lru_cache(len))
 _traceback_of = getter(BaseException, "__traceback__")
 
 
-class StdlibAdapter(Adapter):
+class StdlibAdapter(HeapAdapter):
     library = "standard library"
     module = "sys"
 

@@ -140,7 +140,7 @@ def worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[int
     return sorted(chosen, key=lambda holder: not names_target(holder)), left
 
 
-def release_steps(ledger: Ledger, holders: Sequence[int]) -> tuple[list[str], list[str]]:
+def letting_go(ledger: Ledger, holders: Sequence[int]) -> tuple[list[str], list[str]]:
     """The code that cuts the holders that code can cut, and advice about the others."""
     heap = ledger.heap
     named = ledger.named(holders)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope._native.heap.table import IMMORTAL_COUNT
-from tensorscope.adapters.stored import is_instance, type_name
+from tensorscope.adapters.base.stored import is_instance, type_name
 from tensorscope.analysis.findings import find_suspects
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import Subject, referrers_of
-from tensorscope.capture.heap import Forgetful, Watched, capture, capture_watching
+from tensorscope.capture.heap import ClearsOwnFrames, Watched, capture, capture_watching
 from tensorscope.capture.scope import (
     caller_scope,
     checked_namespace,
@@ -47,7 +47,7 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
         return _why_holder(holder, caller_scope(namespace).namespace)
     box = [target]
     del target
-    with CollectorPause(), Forgetful(box):
+    with CollectorPause(), ClearsOwnFrames(box):
         found = _capture_target(box, namespace)
         trails = Trails(Ledger(found.heap))
         variable = (
@@ -64,7 +64,7 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
     """
     box = [target]
     del target
-    with CollectorPause(), Forgetful(box):
+    with CollectorPause(), ClearsOwnFrames(box):
         heap, watched, label, expression, _ = _capture_target(box, namespace)
         trails = Trails(Ledger(heap))
         referrers, omitted = referrers_of(trails.ledger, watched.node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 
-from tensorscope.adapters.ipython import default_namespace
+from tensorscope.adapters.ipython.shell import default_namespace
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.release import predict
 from tensorscope.analysis.trails import Trails

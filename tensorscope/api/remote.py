@@ -8,11 +8,11 @@ from typing import Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.adapters import dask
-from tensorscope.analysis.workers import WorkerSummary, summarise_worker
-from tensorscope.capture.workers import capture_worker
+from tensorscope.analysis.dask import WorkerSummary, summarise_worker
+from tensorscope.capture.dask import capture_worker
 from tensorscope.errors import UsageError
 from tensorscope.model import archive
-from tensorscope.model.archive import records
+from tensorscope.model.archive import encoding
 from tensorscope.results.snapshot import Snapshot
 from tensorscope.results.workers import Workers
 
@@ -39,7 +39,7 @@ def snapshot_workers(client: Any, *, timeout: float = DEFAULT_TIMEOUT) -> Worker
     summaries, files = {}, {}
     for address, reply in replies.items():
         try:
-            summaries[address] = records.decode(WorkerSummary, reply["summary"])
+            summaries[address] = encoding.decode(WorkerSummary, reply["summary"])
             files[address] = reply["file"]
         except (ValueError, KeyError, TypeError):
             failures[address] = "has a version of tensorscope whose answer cannot be read"
@@ -51,4 +51,4 @@ def _answer(worker: Any) -> dict[str, Any]:
     with CollectorPause():
         heap, stored = capture_worker(worker)
         summary = summarise_worker(heap, stored)
-        return {"summary": records.encode(summary), "file": archive.to_bytes(heap)}
+        return {"summary": encoding.encode(summary), "file": archive.to_bytes(heap)}

@@ -34,7 +34,7 @@ def _guarding() -> Iterator[Guard]:
 
     block = Block()
     try:
-        yield Guard(block.verdict)
+        yield Guard(block.outcome)
     finally:
         block.close()
 
@@ -79,11 +79,11 @@ def audit_named(
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0:
         raise UsageError("timeout must be a positive number of seconds.")
 
+    from tensorscope.sanitize.audit.call import Call
     from tensorscope.sanitize.audit.cleanup_methods import resolve
     from tensorscope.sanitize.audit.runner import run_audit
-    from tensorscope.sanitize.audit.subject import Subject
 
-    subject = Subject(function, tuple(args), dict(kwargs), resolve(cleanup), names)
+    subject = Call(function, tuple(args), dict(kwargs), resolve(cleanup), names)
     return Audit._of(run_audit(subject, timeout))
 
 

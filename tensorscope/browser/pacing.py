@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tensorscope.adapters.ipython import active_shell
+from tensorscope.adapters.ipython.shell import active_shell
 
 _REST_PER_SECOND_OF_WORK = 9
 

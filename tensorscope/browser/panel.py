@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorscope.adapters.ipython import active_shell
+from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.analysis.release import predict
 from tensorscope.browser.pacing import PACER
 from tensorscope.browser.protocol import VERSION, Json, Source, failure

@@ -11,7 +11,7 @@ import ipywidgets  # type: ignore[import-untyped]
 from anywidget import AnyWidget
 from traitlets import Bool, Dict, Instance, List, Unicode, observe, validate
 
-from tensorscope.adapters.ipython import active_shell
+from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.browser import bundle
 from tensorscope.browser.pacing import PACER
 from tensorscope.browser.protocol import MIME_TYPE, Json, Source, Viewable, failure

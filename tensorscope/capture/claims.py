@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from tensorscope.adapters.mappings import Mappings
-from tensorscope.adapters.scene import Claim, Scene
+from tensorscope.adapters.base.mappings import Mappings
+from tensorscope.adapters.base.scene import Claim, Scene
 from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, VIEW, Kind, Role
 
 _BUFFER = Kind("buffer", Role.STORAGE)

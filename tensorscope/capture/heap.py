@@ -16,11 +16,11 @@ from tensorscope._native.heap.reduce import Reduction
 from tensorscope._native.heap.standstill import Standstill
 from tensorscope._native.heap.table import Heap
 from tensorscope._native.heap.walk import Walk
-from tensorscope.adapters.numpy import array_reader
-from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.numpy.heap import array_reader
 from tensorscope.capture import claims, process, roots, tracking
 from tensorscope.capture.libraries import Libraries
-from tensorscope.capture.sites import TrackedBlocks
+from tensorscope.capture.tracked_blocks import TrackedBlocks
 from tensorscope.errors import OutOfMemoryError
 from tensorscope.model.findings import CYCLE, NATIVE, CountEvent, Holder
 from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
@@ -44,7 +44,7 @@ def capture(namespace: dict[str, Any]) -> HeapGraph:
     return _guarded(namespace, [])[0]
 
 
-class Inquest(Protocol):
+class ExtraFacts(Protocol):
     """Gathers further facts while the heap is pinned."""
 
     def prepare(self) -> None:
@@ -57,8 +57,8 @@ class Inquest(Protocol):
         """Runs when the graph has been reduced."""
 
 
-def capture_with(namespace: dict[str, Any], inquest: Inquest) -> HeapGraph:
-    return _guarded(namespace, [], inquest)[0]
+def capture_with(namespace: dict[str, Any], extra: ExtraFacts) -> HeapGraph:
+    return _guarded(namespace, [], extra)[0]
 
 
 def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, Watched]:
@@ -69,18 +69,18 @@ def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[Heap
 
 
 def _guarded(
-    namespace: dict[str, Any], box: list[object], inquest: Inquest | None = None
+    namespace: dict[str, Any], box: list[object], extra: ExtraFacts | None = None
 ) -> tuple[HeapGraph, Watched | None]:
-    with Forgetful(), CollectorPause(), Standstill(), Heap() as heap:
+    with ClearsOwnFrames(), CollectorPause(), Standstill(), Heap() as heap:
         if box:
             heap.watch(box.pop())
-        if inquest is not None:
-            inquest.prepare()
+        if extra is not None:
+            extra.prepare()
         process.require_room_for_walk()
-        return _Capture(heap, namespace).run(inquest)
+        return _Capture(heap, namespace).run(extra)
 
 
-class Forgetful:
+class ClearsOwnFrames:
     """Lets no exception leave with our frames' locals, as the shell would store those."""
 
     def __init__(self, box: list[object] | None = None) -> None:
@@ -116,20 +116,20 @@ class _Capture:
         for note in notes:
             self._scene.note(note)
 
-    def run(self, inquest: Inquest | None) -> tuple[HeapGraph, Watched | None]:
+    def run(self, extra: ExtraFacts | None) -> tuple[HeapGraph, Watched | None]:
         try:
             libraries, blocks = Libraries(self._scene), TrackedBlocks(self._scene)
             native_counts = libraries.native_counts(self._heap.watched)
             interpreter = self._read_process(libraries, blocks)
             refcount = interpreter.watched_refcount
             unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
-            if inquest is None:  # that is a guess, and no write may be called safe on a guess
+            if extra is None:  # that is a guess, and no write may be called safe on a guess
                 roots.add_work_in_progress(self._scene, interpreter)
             else:
-                inquest.examine(self._scene, self._arrays)
+                extra.examine(self._scene, self._arrays)
             holders, reduction = self._reduce(libraries)
-            if inquest is not None:
-                inquest.renumber(reduction.renumbered_node)
+            if extra is not None:
+                extra.renumber(reduction.renumbered_node)
             history = libraries.history(self._heap.watched)
             graph = self._to_model(reduction, holders, libraries, blocks)
         finally:

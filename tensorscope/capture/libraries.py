@@ -6,10 +6,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorscope._native.heap.walk import Walk
-from tensorscope.adapters.protocol import Adapter, Describer, Reader
+from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import (
+    getter,
+    has_own_setattr,
+    imported,
+    is_instance,
+    type_name,
+)
 from tensorscope.adapters.registry import ADAPTERS
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter, has_own_setattr, imported, is_instance, type_name
 from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
@@ -17,8 +23,8 @@ from tensorscope.model.graph import DeviceTotals, Kind, Role
 class Libraries:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._readers: list[tuple[Adapter, type, Reader]] = []
-        self._describers: list[tuple[Adapter, type, Describer]] = []
+        self._readers: list[tuple[HeapAdapter, type, Reader]] = []
+        self._describers: list[tuple[HeapAdapter, type, Describer]] = []
         self._roles: list[tuple[type, Role]] = []
         self.getters: tuple[tuple[type, str, Callable[[Any], Any]], ...] = ()
         self.lending: tuple[tuple[type, int], ...] = ()
@@ -29,7 +35,7 @@ class Libraries:
                 if not any(type(adapter) is cls for adapter in scene.adapters):
                     scene.unread_packages.add(cls.module.partition(".")[0])
 
-    def _add(self, adapter: Adapter) -> None:
+    def _add(self, adapter: HeapAdapter) -> None:
         readers, describers, roles = adapter.readers(), adapter.describers(), adapter.roles()
         self.lending += tuple(adapter.lending().items())
         self._readers += [(adapter, *entry) for entry in readers.items()]

@@ -6,10 +6,11 @@ import gc
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tensorscope.adapters import ipython, matplotlib, stdlib
+from tensorscope.adapters import matplotlib, stdlib
+from tensorscope.adapters.base.stored import imported
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.ipython import heap as ipython
 from tensorscope.adapters.registry import ADAPTERS
-from tensorscope.adapters.stored import imported
-from tensorscope.adapters.versions import title_of
 from tensorscope.capture import process
 
 _MOST_COLLECTIONS = 5

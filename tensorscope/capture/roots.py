@@ -9,8 +9,8 @@ from types import CodeType, ModuleType
 
 from tensorscope._native.heap.interpreter import Interpreter
 from tensorscope._native.heap.packages import Packages
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import is_instance, stored_attributes
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import is_instance, stored_attributes
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
 

@@ -12,8 +12,8 @@ from types import CodeType
 from typing import Any
 
 from tensorscope._native.heap.interpreter import calling_scopes
-from tensorscope.adapters.ipython import default_namespace
-from tensorscope.adapters.stored import is_instance, stored_attributes, type_name
+from tensorscope.adapters.base.stored import is_instance, stored_attributes, type_name
+from tensorscope.adapters.ipython.shell import default_namespace
 from tensorscope.capture.roots import OWN_FOLDER
 from tensorscope.errors import UsageError, unknown_name
 

@@ -22,7 +22,7 @@ class TrackedBlock(NamedTuple):
     site: Site
 
 
-class Event(NamedTuple):
+class BlockEvent(NamedTuple):
     """A block was allocated, or it was freed."""
 
     freed: bool

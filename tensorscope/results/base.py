@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope.adapters.ipython import active_shell
+from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.errors import UnsupportedError
 from tensorscope.render.document import Block, muted, paragraph
 from tensorscope.render.html import to_html

@@ -11,7 +11,7 @@ from tensorscope.model.units import plural
 from tensorscope.render.document import Block, Break, muted, name, paragraph, strong
 from tensorscope.render.findings import prose
 from tensorscope.results.base import Result, plain_fields
-from tensorscope.sanitize.verdicts import AuditVerdict, GuardVerdict
+from tensorscope.sanitize.outcomes import AuditOutcome, GuardOutcome
 
 _SHOWN = 20
 
@@ -20,29 +20,29 @@ _SHOWN = 20
 class Guard(Result):
     """The native bugs that were caught in a guarded block. It is complete when the block ends."""
 
-    _verdict: Callable[[], GuardVerdict]
+    _outcome: Callable[[], GuardOutcome]
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Each has the buffer's size as `nbytes`, and the line that was running as `site`."""
-        return self._verdict().findings
+        return self._outcome().findings
 
     @property
     def guarded_buffers(self) -> int:
         """How many buffers were allocated between guard pages."""
-        return self._verdict().guarded_buffers
+        return self._outcome().guarded_buffers
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self._verdict().notes
+        return self._outcome().notes
 
     def to_dict(self) -> dict[str, Any]:
-        return plain_fields(self._verdict())
+        return plain_fields(self._outcome())
 
     def _report(self) -> list[Block]:
-        verdict = self._verdict()
-        scope = f", with {plural(verdict.guarded_buffers, 'buffer')} guarded."
-        return [paragraph(strong(_count(verdict.findings)), scope), *_listed(verdict.findings)]
+        outcome = self._outcome()
+        scope = f", with {plural(outcome.guarded_buffers, 'buffer')} guarded."
+        return [paragraph(strong(_count(outcome.findings)), scope), *_listed(outcome.findings)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +58,8 @@ class Audit(Result):
     notes: tuple[str, ...]
 
     @classmethod
-    def _of(cls, verdict: AuditVerdict) -> Audit:
-        return cls(**{field: getattr(verdict, field) for field in verdict.__slots__})
+    def _of(cls, outcome: AuditOutcome) -> Audit:
+        return cls(**{field: getattr(outcome, field) for field in outcome.__slots__})
 
     def _report(self) -> list[Block]:
         headline = paragraph(

@@ -23,7 +23,7 @@ from tensorscope.model.graph import HeapGraph
 from tensorscope.model.units import format_bytes
 from tensorscope.render.document import Block
 from tensorscope.render.overview import overview_blocks
-from tensorscope.results import again
+from tensorscope.results import requery
 from tensorscope.results.base import Result, plain
 from tensorscope.results.growth import Diff, compare
 from tensorscope.results.why import Why, explain
@@ -220,12 +220,12 @@ class Snapshot(Result):
 
         with CollectorPause():
             view = overview_view(self._trails, self._suspects, self._rows)
-            explorer = Explorer(self._trails, self._suspects, again.verdict_view)
+            explorer = Explorer(self._trails, self._suspects, requery.verdict_view)
             return Source(view, self.notes, explorer)
 
     def _question(self) -> Callable[[], Result]:
         rows = self._rows
-        return lambda: replace(again.ask("snapshot"), _rows=rows)
+        return lambda: replace(requery.ask("snapshot"), _rows=rows)
 
     def _report(self) -> list[Block]:
         return self._overview

@@ -32,7 +32,7 @@ class Name:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Moment:
     """The cell's variables after a statement, or before the first if there are no `lines`."""
 
     lines: tuple[int, int] | None  # first and last, counted from 1 in `Steps.source`
@@ -43,7 +43,7 @@ class Step:
     _buffers: Numbers = field(compare=False, repr=False)
 
 
-def step_of(heap: HeapGraph, lines: tuple[int, int] | None, names: Sequence[str]) -> Step:
+def moment_of(heap: HeapGraph, lines: tuple[int, int] | None, names: Sequence[str]) -> Moment:
     ledger = Ledger(heap)
     variables = [node for name in names for node in ledger.nodes_of(Holder("variable", name))]
     # Borrowed edges count, or a borrow would vanish from the lesson that is about it.
@@ -51,7 +51,7 @@ def step_of(heap: HeapGraph, lines: tuple[int, int] | None, names: Sequence[str]
     variables = [node for node in variables if reaches[node].among(ledger.buffers)]
     buffers = Reach(ledger.graph, variables, 0).among(ledger.buffers)
     described = tuple(_name(ledger, node) for node in variables)
-    return Step(lines, ledger.total(buffers), len(buffers), described, Trails(ledger), buffers)
+    return Moment(lines, ledger.total(buffers), len(buffers), described, Trails(ledger), buffers)
 
 
 def _name(ledger: Ledger, variable: int) -> Name:
@@ -71,7 +71,7 @@ class Steps(Result):
     """What a cell's variables held, statement by statement."""
 
     source: str
-    steps: tuple[Step, ...]
+    steps: tuple[Moment, ...]
     notes: tuple[str, ...]
 
     def _report(self) -> list[Block]:

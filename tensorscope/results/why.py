@@ -26,7 +26,7 @@ from tensorscope.render.document import (
     strong,
 )
 from tensorscope.render.findings import finding_blocks
-from tensorscope.results import again
+from tensorscope.results import requery
 from tensorscope.results.base import Result
 
 if TYPE_CHECKING:
@@ -74,10 +74,10 @@ class Why(Result):
 
         trails, node, subject = self._focus
         view = graph_view(trails, self.target, node, subject, self.findings)
-        return Source(view, self.notes, Explorer(trails, (), again.verdict_view))
+        return Source(view, self.notes, Explorer(trails, (), requery.verdict_view))
 
     def _question(self) -> Callable[[], Result] | None:
-        return partial(again.ask, "why", self._expression) if self._expression else None
+        return partial(requery.ask, "why", self._expression) if self._expression else None
 
     def _report(self) -> list[Block]:
         blocks: list[Block] = [paragraph(*self._headline())]
@@ -152,7 +152,7 @@ def explain(
     subject = subject or analysis.subject_of(ledger, node)
     holders = sorted(ledger.holders_of(subject.nodes), key=lambda holder: holder != variable)
     cuts, spared_bytes = analysis.worth_cutting(ledger, subject.nodes, node)
-    steps, advice = analysis.release_steps(ledger, sorted(cuts, key=lambda cut: cut != variable))
+    steps, advice = analysis.letting_go(ledger, sorted(cuts, key=lambda cut: cut != variable))
     buffers = set(subject.nodes) if suspects else set()
     memory = "buffers" if subject.is_buffers else "objects"
     return Why(
@@ -206,7 +206,7 @@ class Refs(Result):
         return Source(view, self.notes)
 
     def _question(self) -> Callable[[], Result] | None:
-        return partial(again.ask, "refs", self._expression) if self._expression else None
+        return partial(requery.ask, "refs", self._expression) if self._expression else None
 
     def _report(self) -> list[Block]:
         count = strong(plural(self.refcount, "reference"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorscope.adapters.allocators.protocol import Frame
+from tensorscope.adapters.base.allocator import Frame
 from tensorscope.capture.tracking import TRACKER
 from tensorscope.model.findings import Site
 

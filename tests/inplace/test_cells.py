@@ -7,8 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tensorscope.capture.writes import meters
-from tensorscope.capture.writes.cell import observe_cell
+from tensorscope.capture.cell_writes import meters
+from tensorscope.capture.cell_writes.observer import observe_cell
 
 PRELUDE = """
 import numpy as np

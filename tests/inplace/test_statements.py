@@ -404,7 +404,7 @@ def test_only_a_shared_mapping_changes_its_file(build, tmp_path):
 
 
 def test_a_mapping_is_unknown_where_the_system_does_not_tell(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorscope.adapters.mappings._MAPS", tmp_path / "missing")
+    monkeypatch.setattr("tensorscope.adapters.base.mappings._MAPS", tmp_path / "missing")
     namespace = build(f"x = np.memmap({str(tmp_path / 'a')!r}, mode='w+', shape=3)")
     assert ts.inplace("x += 1", namespace=namespace).verdict == "unknown"
 

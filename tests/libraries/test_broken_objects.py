@@ -21,7 +21,7 @@ def test_a_blank_instance_of_every_class_that_an_adapter_reads():
         import tensorscope as ts
         from tensorscope._native.heap.memory import Memory
         from tensorscope._native.heap.table import Heap
-        from tensorscope.adapters.scene import Scene
+        from tensorscope.adapters.base.scene import Scene
         from tensorscope.capture.libraries import Libraries
 
         libraries = Libraries(Scene(Heap(), Memory(), {{}}))

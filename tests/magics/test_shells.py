@@ -42,8 +42,8 @@ def test_colabs_last_displayed_frame_is_part_of_out(notebook):
 def test_a_shell_that_cannot_number_its_cells_still_answers(notebook):
     notebook.run("np.ones(2_000_000)", "%track on")
     notebook.run("""
-        from tensorscope.adapters import ipython
-        numbers, ipython.cell_numbers = ipython.cell_numbers, None
+        from tensorscope.adapters.ipython import cells, heap
+        numbers, cells.cell_numbers, heap.cell_numbers = cells.cell_numbers, None, None
         x = np.ones(100_000)
     """)
     try:
@@ -53,7 +53,7 @@ def test_a_shell_that_cannot_number_its_cells_still_answers(notebook):
         assert f"cells are not numbered in IPython {version}" in notebook.run("%track").text
         assert notebook.run("%why x").text.startswith("Deleting `x` frees 800 kB")
     finally:
-        notebook.run("ipython.cell_numbers = numbers", "%track off")
+        notebook.run("cells.cell_numbers = heap.cell_numbers = numbers", "%track off")
 
 
 def test_reloading_says_that_tracking_has_stopped(notebook):

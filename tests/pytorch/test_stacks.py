@@ -8,7 +8,7 @@ import pytest
 from looking import holders_of, in_new_process
 
 import tensorscope as ts
-from tensorscope.adapters.torch import accelerators, access, layout
+from tensorscope.adapters.torch import accelerators, access, structs
 
 torch = pytest.importorskip("torch")
 
@@ -71,7 +71,7 @@ def test_a_torch_that_is_too_old_gets_one_note(run, monkeypatch):
     assert (answer.verdict, answer.notes) == ("unknown", (note,))
 
 
-@pytest.mark.parametrize("probe", [layout.gradient_layout, layout.saved_layout])
+@pytest.mark.parametrize("probe", [structs.gradient_offsets, structs.saved_offsets])
 def test_a_probe_that_fails_names_the_version(run, monkeypatch, probe):
     monkeypatch.setattr(probe, "_results", [None])
     snapshot = ts.snapshot(run("import torch; x = torch.ones(9, requires_grad=True).exp()"))
@@ -102,7 +102,7 @@ def on_mps(monkeypatch):
         handle = handles[len(made)].ctypes.data
         storage = torch._C._construct_storage_from_data_pointer(handle, torch.device("cpu"), 4000)
         tensor = torch.empty(0).set_(storage)
-        word = storage._cdata + 8 * layout.storage_layout().context
+        word = storage._cdata + 8 * structs.storage_offsets().context
         ctypes.c_uint64.from_address(word).value = handle
         ctypes.memmove(word + 8, bytes([int(kinds.MPS), 0]), 2)
         ctypes.memmove(tensor._cdata + offset, bytes([int(kinds.MPS), 0]), 2)

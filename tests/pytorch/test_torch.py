@@ -7,7 +7,7 @@ import pytest
 from looking import holders_of, paths_to
 
 import tensorscope as ts
-from tensorscope.adapters.torch import layout
+from tensorscope.adapters.torch import structs
 
 torch = pytest.importorskip("torch")
 
@@ -208,7 +208,7 @@ def test_a_deep_graph_is_read_and_freed_without_recursion():
 
 
 def test_an_unknown_layout_falls_back_with_a_note(run, monkeypatch):
-    for probe in (layout.storage_layout, layout.autograd_layout):
+    for probe in (structs.storage_offsets, structs.autograd_offsets):
         monkeypatch.setattr(probe, "_results", [None])
     snapshot = ts.snapshot(held(run, "x = (w * data).sum()"))
     assert snapshot.variables["x"].freed_bytes == SIZE + 4

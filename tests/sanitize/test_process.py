@@ -54,7 +54,7 @@ def test_libraries_that_are_imported_inside_the_block(run_script):
 def test_every_hook_is_gone_with_the_last_buffer(run_script):
     done = run_script("""
         import _imp, faulty, numpy as np, sys
-        from tensorscope.adapters.allocators import numpy
+        from tensorscope.adapters.numpy import allocator as numpy
         from tensorscope.sanitize.libraries import imports_of
 
         def state():

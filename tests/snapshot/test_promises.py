@@ -13,7 +13,7 @@ import pytest
 from looking import in_new_process
 
 import tensorscope as ts
-from tensorscope.adapters.numpy import NumpyAdapter
+from tensorscope.adapters.numpy.heap import NumpyAdapter
 from tensorscope.capture import heap
 
 

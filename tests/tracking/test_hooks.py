@@ -15,7 +15,8 @@ import pytest
 
 from tensorscope._native.track import recorder
 from tensorscope._native.track.numpy_handler import handler_slots
-from tensorscope.adapters import allocators
+from tensorscope.adapters.numpy import allocator as numpy_allocator
+from tensorscope.adapters.torch import allocator as torch_allocator
 from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.errors import UnsupportedError
@@ -66,7 +67,7 @@ def test_hooks_leave_with_the_last_buffer_of_a_finished_run():
 
 
 def test_torch_slots_are_restored(torch):
-    slots = [slot for found in allocators.torch.slots().values() for slot in found]
+    slots = [slot for found in torch_allocator.slots().values() for slot in found]
     before = [slot.target for slot in slots]
     with track():
         assert not {slot.target for slot in slots} & set(before)
@@ -103,7 +104,7 @@ def test_a_library_imported_later_is_hooked(library, run_script, request):
 
 
 def test_a_failed_probe_leaves_the_allocator_untouched(monkeypatch):
-    monkeypatch.setattr(allocators.numpy, "allocate", bytearray)
+    monkeypatch.setattr(numpy_allocator, "allocate", bytearray)
     before = list(numpy_functions())
     with track() as run:
         assert list(numpy_functions()) == before
@@ -115,7 +116,7 @@ def test_a_failed_probe_leaves_the_allocator_untouched(monkeypatch):
 
 def test_the_portable_build_says_that_torch_needs_linux(monkeypatch):
     version = pytest.importorskip("torch").__version__
-    monkeypatch.setattr(allocators.torch, "_elf", None)
+    monkeypatch.setattr(torch_allocator, "_elf", None)
     with track() as run:
         np.empty(MB, np.uint8)
     assert run.notes == (f"torch buffers are not tracked: that needs Linux (torch {version})",)

@@ -232,7 +232,7 @@ def test_only_track_on_hooks_and_off_and_unload_restore_everything():
         kernel.run(PRELUDE)
         kernel.run(
             "from tensorscope._native.track.recorder import CODE_DEALLOC_SLOT\n"
-            "from tensorscope.adapters.allocators import numpy as allocator\n"
+            "from tensorscope.adapters.numpy import allocator\n"
             "def state():\n"
             "    slots = sum(allocator.slots().values(), [CODE_DEALLOC_SLOT])\n"
             "    events = get_ipython().events.callbacks.values()\n"

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorscope.adapters import allocators
+from tensorscope.adapters.numpy import allocator as numpy_allocator
 from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.capture.tracking import Recording
@@ -59,7 +59,7 @@ def test_native_code_records_its_buffers_without_the_gil(client, here):
 @pytest.mark.parametrize("on", list(itertools.permutations(["tracker", "other"])))
 @pytest.mark.parametrize("off", list(itertools.permutations(["tracker", "other"])))
 def test_two_features_share_a_slot_in_any_order(client, on, off):
-    (slot,) = allocators.numpy.slots()["malloc"]
+    (slot,) = numpy_allocator.slots()["malloc"]
     original, active = slot.target, set()
     for name in (*on, *off):
         active ^= {name}

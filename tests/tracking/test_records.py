@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorscope.adapters.versions import title_of
+from tensorscope.adapters.base.versions import title_of
 from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.model.findings import Site

@@ -1,5 +1,5 @@
 """PyTorch: tensors, their storages, the autograd graph, and the objects of a training loop."""
 
-from tensorscope.adapters.torch.adapter import TorchAdapter
+from tensorscope.adapters.torch.heap import TorchAdapter
 
 __all__ = ["TorchAdapter"]

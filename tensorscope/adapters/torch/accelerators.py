@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tensorscope.adapters.stored import imported
+from tensorscope.adapters.base.stored import imported
 from tensorscope.model.graph import DeviceTotals
 
 # MPS cannot be asked whether it has started, so a tensor on it is taken as the proof.

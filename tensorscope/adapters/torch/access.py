@@ -9,11 +9,11 @@ from typing import Any
 
 from tensorscope._native.heap.memory import Memory, new_capsule
 from tensorscope._native.heap.standstill import is_standing, stopped_code
-from tensorscope.adapters.pointers import follow
+from tensorscope.adapters.base.pointers import follow
+from tensorscope.adapters.base.versions import is_older, title_of
 from tensorscope.adapters.torch.counts import is_alive, owners_at
-from tensorscope.adapters.torch.layout import gradient_layout, storage_layout
+from tensorscope.adapters.torch.structs import gradient_offsets, storage_offsets
 from tensorscope.adapters.torch.views import field_of
-from tensorscope.adapters.versions import is_older, title_of
 from tensorscope.errors import UnsupportedError
 from tensorscope.model.writes import Undecided
 
@@ -48,12 +48,12 @@ def wrapper_of(address: int, getter: Callable[[], object] | None = None) -> Any:
 
 
 def gradient_of(tensor: Any) -> Any:
-    layout, memory = gradient_layout(), Memory()
-    if layout is None:
+    offsets, memory = gradient_offsets(), Memory()
+    if offsets is None:
         raise Undecided(f"{title_of('torch')} hides its gradients")
     if is_backward_running() or not is_standing():
         raise Undecided("another thread may be replacing the gradient")
-    address = follow(memory, field_of(tensor, "_cdata"), (layout.autograd, layout.grad))
+    address = follow(memory, field_of(tensor, "_cdata"), (offsets.autograd, offsets.grad))
     return (
         wrapper_of(address, lambda: field_of(tensor, "grad")) if is_alive(memory, address) else None
     )
@@ -61,10 +61,10 @@ def gradient_of(tensor: Any) -> Any:
 
 def owner_counts(tensor: Any) -> dict[str, int]:
     """The owners in C++ of a tensor and of its storage. Empty if they cannot be read."""
-    layout, memory, address = storage_layout(), Memory(), field_of(tensor, "_cdata")
-    if layout is None:
+    offsets, memory, address = storage_offsets(), Memory(), field_of(tensor, "_cdata")
+    if offsets is None:
         return {}
     counts = {"tensor": owners_at(memory, address)}
-    if storage := memory.word(address, layout.tensor_storage):
+    if storage := memory.word(address, offsets.tensor_storage):
         counts["storage"] = owners_at(memory, storage)
     return counts

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 from tensorscope._native.heap.memory import words_of
 from tensorscope._native.heap.trashcan import limit_nesting
-from tensorscope.adapters.pointers import WORD, follow, is_pointer
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import base_classes, getter, type_name
+from tensorscope.adapters.base.pointers import WORD, follow, is_pointer
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import base_classes, getter, type_name
+from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.torch.counts import is_alive
-from tensorscope.adapters.torch.layout import autograd_layout, saved_layout
+from tensorscope.adapters.torch.structs import autograd_offsets, saved_offsets
 from tensorscope.adapters.torch.tensors import Tensors
-from tensorscope.adapters.versions import title_of
 from tensorscope.model.graph import GRAPH_STEP, LEAF_STEP, NO_POSITION, Kind, Role
 
 _RAW = "_raw_saved_"
@@ -44,17 +44,17 @@ class Autograd:
         self._tensors = tensors
         self._torch: Any = sys.modules["torch"]._C
         self._grad_fn = getter(self._torch.TensorBase, "grad_fn")
-        self._layout, self._saved_layout = autograd_layout(), saved_layout()
+        self._offsets, self._saved_offsets = autograd_offsets(), saved_offsets()
         self._types: dict[int, NodeType] = {}
         self._seen: set[int] = set()
         self._wrappers: list[tuple[int, int]] = []  # node, C++ address
         # By node, its unpack hooks and what they will be given.
         self.unpacking: dict[int, list[object]] = defaultdict(list)
-        if self._layout is None:
+        if self._offsets is None:
             scene.note(
                 f"{title_of('torch')} hides its autograd hooks, so what they hold shows as native."
             )
-        if self._saved_layout is None:
+        if self._saved_offsets is None:
             scene.note(f"{title_of('torch')} hides what autograd saves, so graphs hold more.")
 
     def read_from(self, tensor_node: int, tensor: object, address: int) -> None:
@@ -82,7 +82,7 @@ class Autograd:
             self._read_struct(node, function, node_type)
 
     def _is_being_detached(self, tensor: int) -> bool:
-        route = None if self._layout is None else self._layout.counted_node
+        route = None if self._offsets is None else self._offsets.counted_node
         return route is not None and not is_alive(self._memory, follow(self._memory, tensor, route))
 
     def _keep_destruction_shallow(self) -> None:
@@ -118,20 +118,20 @@ class Autograd:
             self.hold_saved(node, item, step, position)
 
     def hold_saved(self, node: int, saved: object, step: str, position: int) -> None:
-        layout, memory = self._saved_layout, self._memory
-        if saved is None or layout is None:
+        offsets, memory = self._saved_offsets, self._memory
+        if saved is None or offsets is None:
             return
-        words = memory.words(words_of(saved)[layout.struct], layout.hooks + 1)
-        if not words[layout.hooks]:
+        words = memory.words(words_of(saved)[offsets.struct], offsets.hooks + 1)
+        if not words[offsets.hooks]:
             get = partial(getattr, saved, "data", None)
-            self._tensors.hold_address(node, words[layout.tensor], get, step, position)
+            self._tensors.hold_address(node, words[offsets.tensor], get, step, position)
             return
         # Under saved_tensors_hooks, C++ holds the packed value and both hooks as Python objects.
-        hooks = memory.words(words[layout.hooks], 4)
-        if hooks[0] != layout.hooks_vtable:
+        hooks = memory.words(words[offsets.hooks], 4)
+        if hooks[0] != offsets.hooks_vtable:
             return
         packed, unpack, pack = (
-            memory.object_at(hooks[word]) for word in (layout.packed, layout.unpack, layout.pack)
+            memory.object_at(hooks[word]) for word in (offsets.packed, offsets.unpack, offsets.pack)
         )
         self._scene.hold(node, packed, f".<packed {step.lstrip('._')}>", position)
         self._scene.hold(node, unpack, ".<unpack hook>")
@@ -139,26 +139,26 @@ class Autograd:
         self.unpacking[node] += unpack, packed
 
     def _read_struct(self, node: int, function: object, node_type: NodeType) -> None:
-        if self._layout is None:
+        if self._offsets is None:
             return
         for table in self.hook_tables(function, node_type):
             self._scene.hold(node, table, ".<hooks>")
         if node_type.kind.type == "CopySlices":
-            address = words_of(function)[self._layout.builtin_node]
-            self._wrappers.append((node, self._memory.word(address, self._layout.wrapped_node)))
+            address = words_of(function)[self._offsets.builtin_node]
+            self._wrappers.append((node, self._memory.word(address, self._offsets.wrapped_node)))
 
     def hook_tables(self, function: object, node_type: NodeType) -> list[object]:
         """The dicts of a node's Python hooks."""
-        layout, tables = self._layout, []
-        if layout is None:
+        offsets, tables = self._offsets, []
+        if offsets is None:
             return []
         address = words_of(function)[
-            layout.custom_node if node_type.custom else layout.builtin_node
+            offsets.custom_node if node_type.custom else offsets.builtin_node
         ]
-        words = self._memory.words(address, max(layout.hook_vectors) + 2)
-        for vector in layout.hook_vectors:
+        words = self._memory.words(address, max(offsets.hook_vectors) + 2)
+        for vector in offsets.hook_vectors:
             for hook in range(words[vector], words[vector + 1], WORD)[:_MOST_HOOKS]:
-                table = self._heap.find(follow(self._memory, hook, (0, layout.hook_dict)))
+                table = self._heap.find(follow(self._memory, hook, (0, offsets.hook_dict)))
                 if table is not None:
                     tables.append(self._heap.object(table))
         return tables

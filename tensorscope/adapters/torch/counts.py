@@ -2,13 +2,13 @@
 
 Tensors, storages and, from 2.13, autograd's nodes begin with a vtable and then one word: 32 bits
 of owners, 31 of weak owners, and from 2.10 a flag that one owner is a Python wrapper. The probes
-in layout.py check that.
+in structs.py check that.
 """
 
 from __future__ import annotations
 
 from tensorscope._native.heap.memory import Memory
-from tensorscope.adapters.pointers import is_pointer
+from tensorscope.adapters.base.pointers import is_pointer
 
 COUNT_WORD = 1
 OWNERS = 0xFFFFFFFF

@@ -34,8 +34,8 @@ class Probe(Generic[_T]):
         try:
             # A stale pointer in a sample's padding can offer a false route, but not every time.
             votes = Counter(self._attempt() for _ in range(_SAMPLES))
-            ((layout, count),) = votes.most_common(1)
-            self._results.append(layout if count > _SAMPLES // 2 else None)
+            ((offsets, count),) = votes.most_common(1)
+            self._results.append(offsets if count > _SAMPLES // 2 else None)
         finally:
             done.release()
 

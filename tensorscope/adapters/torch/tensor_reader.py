@@ -9,18 +9,18 @@ from functools import cached_property, partial
 from typing import Any
 
 from tensorscope._native.heap.memory import trusted_word
-from tensorscope.adapters.numpy import describe_layout
-from tensorscope.adapters.pointers import follow
-from tensorscope.adapters.protocol import Reader
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter, is_instance, stored_attributes, type_name
+from tensorscope.adapters.base.heap import Reader
+from tensorscope.adapters.base.pointers import follow
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import getter, is_instance, stored_attributes, type_name
+from tensorscope.adapters.base.strides import describe_layout
+from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.torch import accelerators
 from tensorscope.adapters.torch.autograd import Autograd
 from tensorscope.adapters.torch.counts import COUNT_WORD, OWNERS, is_alive, owners_at
-from tensorscope.adapters.torch.layout import gradient_layout, lent_word
+from tensorscope.adapters.torch.structs import gradient_offsets, lent_word
 from tensorscope.adapters.torch.tensors import Tensors
 from tensorscope.adapters.torch.views import LEAF_HOOKS, field_of, may_be_stale
-from tensorscope.adapters.versions import title_of
 from tensorscope.model.graph import HIDDEN, INFERRED, VIEW, Kind, Role
 
 _SPARSE_PARTS = {
@@ -46,7 +46,7 @@ class TensorReader:
             getter(base, name) for name in ("_base", "requires_grad", "is_leaf")
         )
         self._has_storage = self._torch._C._has_storage
-        self._has_lent_wrappers, self._gradients = lent_word() is not None, gradient_layout()
+        self._has_lent_wrappers, self._gradients = lent_word() is not None, gradient_offsets()
         self._kinds: dict[tuple[int, object, object, bool], Kind] = {}
         self._reinterpreting: dict[int, list[int]] = defaultdict(list)  # views, by their base
         self._unconnected: list[int] = []
@@ -87,8 +87,8 @@ class TensorReader:
         )
         kind = self._describe(tensor, has_memory, self._requires_grad(tensor))
         self._heap.describe(node, kind, True)
-        layout = self._gradients
-        if not has_storage or layout is None or trusted_word(address, layout.autograd):
+        offsets = self._gradients
+        if not has_storage or offsets is None or trusted_word(address, offsets.autograd):
             self._unconnected.append(node)
 
     def read_storage(self, node: int, storage: Any) -> None:
@@ -101,7 +101,7 @@ class TensorReader:
         self.tensors.storages.link_storage(node, storage, str(device))
 
     def _owners_of(self, tensor: Any, address: int) -> int:
-        if self.tensors.storages.layout is None and hasattr(self._base, "_use_count"):
+        if self.tensors.storages.offsets is None and hasattr(self._base, "_use_count"):
             return int(self._base._use_count(tensor))
         return trusted_word(address, COUNT_WORD) & OWNERS if address else 0
 
@@ -164,9 +164,11 @@ class TensorReader:
 
     def _reclaim_owners_of_gradients(self) -> None:
         """After `backward(create_graph=True)`, a tensor may be kept only by its own gradient."""
-        layout, memory = self._gradients, self._scene.memory
+        offsets, memory = self._gradients, self._scene.memory
         for address in list(self.tensors.lent):
-            if layout and is_alive(memory, follow(memory, address, (layout.autograd, layout.grad))):
+            if offsets and is_alive(
+                memory, follow(memory, address, (offsets.autograd, offsets.grad))
+            ):
                 self.tensors.reclaim(address)
 
     def _connect(self, node: int, tensor: Any) -> None:
@@ -178,8 +180,8 @@ class TensorReader:
             self.tensors.hold(node, base, "._base", VIEW)
             if self._dtype(base) is not self._dtype(tensor) or self._base.is_conj(tensor):
                 self._reinterpreting[self._address(base)].append(node)
-        if (layout := self._gradients) and (autograd := trusted_word(address, layout.autograd)):
-            gradient = trusted_word(autograd, layout.grad)
+        if (offsets := self._gradients) and (autograd := trusted_word(address, offsets.autograd)):
+            gradient = trusted_word(autograd, offsets.grad)
             self.tensors.hold_address(node, gradient, partial(field_of, tensor, "grad"), ".grad")
         if not self._requires_grad(tensor) or (base is not None and may_be_stale(tensor, base)):
             return  # the base's graph includes a stale view's old one

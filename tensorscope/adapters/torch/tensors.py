@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from tensorscope._native.heap.standstill import is_standing
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import getter
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import getter
 from tensorscope.adapters.torch.access import is_backward_running, wrapper_of
 from tensorscope.adapters.torch.counts import is_alive
 from tensorscope.adapters.torch.storages import Storages
@@ -27,7 +27,7 @@ class Tensors:
         # By a tensor's address: its node, and how many C++ owners nothing has accounted for.
         self.nodes: dict[int, int] = {}
         self.owners: dict[int, int] = defaultdict(int)
-        # By address, the wrappers that only C++ keeps: see `layout.lent_word`.
+        # By address, the wrappers that only C++ keeps: see `structs.lent_word`.
         self.lent: dict[int, int] = {}
         # The nodes of wrappers that were lent until just now, and are still to be read.
         self.reclaimed: list[int] = []
@@ -116,20 +116,20 @@ class Tensors:
             self._heap.link(node, self._adopt(address), step, HIDDEN | INFERRED)
 
     def _is_tensor(self, address: int) -> bool:
-        layout = self.storages.layout
-        return layout is not None and self._memory.word(address, 0) in layout.tensor_vtables
+        offsets = self.storages.offsets
+        return offsets is not None and self._memory.word(address, 0) in offsets.tensor_vtables
 
     def _is_live_tensor(self, address: int) -> bool:
         """Of any kind. A freed tensor's place may have gone to some other counted object."""
-        layout = self.storages.layout
+        offsets = self.storages.offsets
         if not address or not is_alive(self._memory, address):
             return False
-        if layout is None or (vtable := self._memory.word(address, 0)) in layout.tensor_vtables:
+        if offsets is None or (vtable := self._memory.word(address, 0)) in offsets.tensor_vtables:
             return True
         # Sparse tensors and their like have vtables of their own, with many inherited methods.
         methods = set(self._memory.words(vtable, _METHODS))
         shared = (
-            methods & set(self._memory.words(each, _METHODS)) for each in layout.tensor_vtables
+            methods & set(self._memory.words(each, _METHODS)) for each in offsets.tensor_vtables
         )
         return max(map(len, shared)) >= _METHODS // 4
 

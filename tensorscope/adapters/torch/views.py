@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tensorscope.adapters.layout import Layout
-from tensorscope.adapters.stored import getter
+from tensorscope.adapters.base.stored import getter
+from tensorscope.adapters.base.strides import Layout
 
 LEAF_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _ORIGINS = {

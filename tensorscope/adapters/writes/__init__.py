@@ -6,21 +6,18 @@ from contextlib import AbstractContextManager, nullcontext
 from traceback import walk_tb
 from typing import Any
 
-from tensorscope.adapters.scene import Scene
-from tensorscope.adapters.stored import imported, type_name
-from tensorscope.adapters.versions import title_of
-from tensorscope.adapters.writes import (
-    buffers,
-    jax,
-    numpy,
-    pandas,
-    polars,
-    primitives,
-    scipy,
-    torch,
-    xarray,
-)
-from tensorscope.adapters.writes.protocol import Exclusive, Target
+from tensorscope.adapters import jax, primitives, scipy, xarray
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import imported, type_name
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.base.writes import Exclusive, Target
+from tensorscope.adapters.numpy import buffers
+from tensorscope.adapters.numpy import writes as numpy
+from tensorscope.adapters.pandas import writes as pandas
+from tensorscope.adapters.polars import writes as polars
+from tensorscope.adapters.torch import backward
+from tensorscope.adapters.torch.writes import functions as torch
+from tensorscope.adapters.torch.writes import target as torch_target
 from tensorscope.errors import UnsupportedError
 
 # A library is asked only once the module named here, one of its last, has been imported.
@@ -30,7 +27,7 @@ _RULED_LIBRARIES = ("jax", "numpy", "pandas", "polars", "scipy", "torch", "xarra
 _TARGETS = (
     (_NUMPY, numpy.target_for),
     (_NUMPY, buffers.target_for),
-    (_TORCH, torch.target_for),
+    (_TORCH, torch_target.target_for),
     ("pandas.core.api", pandas.target_for),
     ("scipy.sparse._base", scipy.target_for),
     ("xarray.core.dataset", xarray.target_for),
@@ -50,7 +47,7 @@ def describe_failure(error: BaseException) -> str:
     if isinstance(error, UnsupportedError):
         return str(error)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
-    rules = [name.removeprefix(f"{__name__}.").partition(".")[0] for name in modules]
+    rules = [name.removeprefix("tensorscope.adapters.").partition(".")[0] for name in modules]
     library = next((name for name in rules if name in _RULED_LIBRARIES), "tensorscope")
     return f"The rules for {title_of(library)} failed with {type_name(type(error))}."
 
@@ -90,7 +87,7 @@ def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
 
 def backward_callbacks(scene: Scene) -> list[tuple[int, object]]:
     """What a later backward() may call, each with the node of the graph that holds it."""
-    return torch.callbacks(scene) if imported(_TORCH) else []
+    return backward.callbacks(scene) if imported(_TORCH) else []
 
 
 def member_of(value: Any, key: object, *, is_item: bool) -> Any:

@@ -8,7 +8,7 @@ from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import NEGLIGIBLE, objects_beside, release_steps, worth_cutting
+from tensorscope.analysis.why import NEGLIGIBLE, letting_go, objects_beside, worth_cutting
 from tensorscope.browser.protocol import Json, finding_json
 from tensorscope.browser.views.ownership import ownership_graph
 from tensorscope.model.findings import Finding
@@ -22,7 +22,7 @@ def graph_view(
 ) -> Json:
     ledger, nodes = trails.ledger, numbers(subject)
     cuts, spared_bytes = worth_cutting(ledger, nodes, target)
-    code, advice = release_steps(ledger, cuts)
+    code, advice = letting_go(ledger, cuts)
     drawn = _without_crumbs(ledger, nodes)
     return {
         "kind": "graph",

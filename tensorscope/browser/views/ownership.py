@@ -1,6 +1,6 @@
 """The ownership graph: holders, the objects that matter on their way, and buffers.
 
-Buffers are sent in blocks. A block is all the buffers that exactly the same routes lead to, so
+Buffers are sent in blocks. A block is all the buffers that exactly the same strands lead to, so
 they live and die together. From those the browser works out, without the kernel, what any set of
 holders would free and what any expansion looks like.
 """
@@ -17,11 +17,11 @@ from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import summarise
 from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.strands import Strand, strands_to
 from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import release_steps
+from tensorscope.analysis.why import letting_go
 from tensorscope.browser.protocol import Json, site_json
 from tensorscope.browser.views.identities import Identities
-from tensorscope.browser.views.routes import Route, routes_to
 from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, PACKAGED, Role
 from tensorscope.model.units import plural
 
@@ -69,14 +69,14 @@ class _Drawing:
         borrowers = [node for node in ledger.holders if node in seeing and node not in owners]
         self._holders = [*owners, *borrowers][:_MOST_HOLDERS]
         self._others = owners[_MOST_HOLDERS:]
-        self._routes = routes_to(trails, buffers, self._holders)
+        self._strands = strands_to(trails, buffers, self._holders)
         if self._others:
             reached = Reach(ledger.graph, self._others, BORROWED).among(buffers)
-            self._routes.append(Route(self._others[0], reached))
-        everyone = [part for route in self._routes for part in route.with_parts()]
+            self._strands.append(Strand(self._others[0], reached))
+        everyone = [part for strand in self._strands for part in strand.with_parts()]
         self._joins = self._find_joins(everyone)
-        self._leaves = [route for route in everyone if not route.parts]
-        self._bits = {id(route): 1 << index for index, route in enumerate(self._leaves)}
+        self._leaves = [strand for strand in everyone if not strand.parts]
+        self._bits = {id(strand): 1 << index for index, strand in enumerate(self._leaves)}
         self._blocks, self._merged = self._partition(buffers)
 
     def to_json(self) -> Json:
@@ -84,12 +84,12 @@ class _Drawing:
         if self._others:
             name = f"{len(self._others):,} more"
             holders.append({"key": _OTHER_HOLDERS, "name": name, "kind": "others", "holds": True})
-        routes = [self._route(route) for route in self._routes]
+        strands = [self._strand(strand) for strand in self._strands]
         return {
             "holders": list({holder["key"]: holder for holder in holders}.values()),
             "objects": list(self._objects.values()),
             "blocks": [self._block(members) for members in self._blocks.values()],
-            "routes": routes,
+            "routes": strands,
             "merged": self._merged,
         }
 
@@ -114,41 +114,41 @@ class _Drawing:
 
     # Objects
 
-    def _stops(self, route: Route) -> list[_Stop]:
+    def _stops(self, strand: Strand) -> list[_Stop]:
         stops, count = [], 0
-        for hop in route.hops:
-            count = len(route.members) if hop.varies else count
-            stops.append((self._ledger.graph.target(route.edges[hop.edges - 1]), count))
+        for hop in strand.hops:
+            count = len(strand.members) if hop.varies else count
+            stops.append((self._ledger.graph.target(strand.edges[hop.edges - 1]), count))
         return stops
 
-    def _find_joins(self, routes: Sequence[Route]) -> set[_Stop]:
-        """Where routes meet: those objects are shared, which is what the graph is for."""
+    def _find_joins(self, strands: Sequence[Strand]) -> set[_Stop]:
+        """Where strands meet: those objects are shared, which is what the graph is for."""
         entries: defaultdict[_Stop, set[tuple[_Stop, str]]] = defaultdict(set)
-        for route in routes:
-            steps = pairwise([(route.holder, 0), *self._stops(route)])
-            for (before, stop), hop in zip(steps, route.hops, strict=True):
+        for strand in strands:
+            steps = pairwise([(strand.holder, 0), *self._stops(strand)])
+            for (before, stop), hop in zip(steps, strand.hops, strict=True):
                 entries[stop].add((before, hop.text))
         return {stop for stop, ways in entries.items() if len(ways) > 1}
 
-    def _drawn_hops(self, route: Route) -> list[int]:
+    def _drawn_hops(self, strand: Strand) -> list[int]:
         """The indexes of the hops that end in a box. The others become labels on edges."""
-        stops = self._stops(route)
-        frames = [i for i, hop in enumerate(route.hops) if hop.target.role in _FRAMES]
-        tensors = [i for i, hop in enumerate(route.hops) if hop.target.role in _TENSORS]
-        is_variable = self._heap.holders[route.holder].kind == "variable" and bool(stops)
+        stops = self._stops(strand)
+        frames = [i for i, hop in enumerate(strand.hops) if hop.target.role in _FRAMES]
+        tensors = [i for i, hop in enumerate(strand.hops) if hop.target.role in _TENSORS]
+        is_variable = self._heap.holders[strand.holder].kind == "variable" and bool(stops)
         chosen = {*frames[-1:], *tensors[:1], *tensors[-2:], *([0] if is_variable else [])}
-        for index, (hop, stop) in enumerate(zip(route.hops, stops, strict=True)):
+        for index, (hop, stop) in enumerate(zip(strand.hops, stops, strict=True)):
             is_plumbing = hop.target.role is Role.STORAGE or not hop.target.type
             if stop[0] == self._target or (stop in self._joins and not is_plumbing):
                 chosen.add(index)
         return sorted(chosen)
 
-    def _object(self, route: Route, index: int) -> str:
-        node, group = self._stops(route)[index]
+    def _object(self, strand: Strand, index: int) -> str:
+        node, group = self._stops(strand)[index]
         key = f"{self._key(node)}x{group}" if group else self._key(node)
         if key not in self._objects:
             kind = self._heap.kind(node)
-            nodes = self._like_nodes(route, index) if group else numbers([node])
+            nodes = self._like_nodes(strand, index) if group else numbers([node])
             detail = kind.detail.removeprefix(f"{kind.type} of ")
             kinds = set(weights.gather(self._heap.node_kinds, nodes))
             refcounts = set(weights.gather(self._heap.node_refcounts, nodes))
@@ -164,15 +164,15 @@ class _Drawing:
             }
         return key
 
-    def _bundle(self, route: Route) -> str:
+    def _bundle(self, strand: Strand) -> str:
         """Holders whose paths have met share the box for the rest of them."""
-        fork, _ = [(route.holder, 0), *self._stops(route)][-1]
-        key = f"{self._key(fork)}+{route.paths}x{len(route.members)}"
+        fork, _ = [(strand.holder, 0), *self._stops(strand)][-1]
+        key = f"{self._key(fork)}+{strand.paths}x{len(strand.members)}"
         self._objects[key] = {
             "key": key,
             "node": None,
-            "type": plural(route.paths, "path"),
-            "detail": f"to {plural(len(route.members), 'buffer')}",
+            "type": plural(strand.paths, "path"),
+            "detail": f"to {plural(len(strand.members), 'buffer')}",
             "role": "bundle",
             "count": None,
             "refcount": None,
@@ -180,54 +180,54 @@ class _Drawing:
         }
         return key
 
-    def _like_nodes(self, route: Route, index: int) -> Numbers:
+    def _like_nodes(self, strand: Strand, index: int) -> Numbers:
         """The objects that a box stands for, or none if there are too many to look at."""
-        if index == len(route.hops) - 1 and not route.paths:
-            return numbers(route.members)  # which are their own buffers
-        if route.search is None or len(route.members) > _MOST_COUNTED:
+        if index == len(strand.hops) - 1 and not strand.paths:
+            return numbers(strand.members)  # which are their own buffers
+        if strand.search is None or len(strand.members) > _MOST_COUNTED:
             return numbers(())
-        from_end = route.hops[index].edges - 1 - len(route.edges)
-        paths = [route.search.path(member) for member in route.members]
-        if any(len(path) != len(route.edges) for path in paths):
+        from_end = strand.hops[index].edges - 1 - len(strand.edges)
+        paths = [strand.search.path(member) for member in strand.members]
+        if any(len(path) != len(strand.edges) for path in paths):
             return numbers(())
         return numbers({self._ledger.graph.target(path[from_end]) for path in paths})
 
-    # Routes
+    # Strands
 
-    def _route(self, route: Route) -> Json:
-        mask = sum(self._bits[id(part)] for part in route.with_parts() if not part.parts)
+    def _strand(self, strand: Strand) -> Json:
+        mask = sum(self._bits[id(part)] for part in strand.with_parts() if not part.parts)
         return {
-            "holder": self._key(route.holder),
-            "links": self._links(route),
+            "holder": self._key(strand.holder),
+            "links": self._links(strand),
             "blocks": [index for index, bits in enumerate(self._blocks) if bits & mask],
-            "parts": [self._route(part) for part in route.parts],
+            "parts": [self._strand(part) for part in strand.parts],
         }
 
-    def _links(self, route: Route) -> list[Json]:
-        """The last link has no `to`: it ends in the route's blocks."""
-        drawn = self._drawn_hops(route)
-        bounds = [0, *(index + 1 for index in drawn), len(route.hops)]
-        ends = [*(self._object(route, index) for index in drawn), None]
+    def _links(self, strand: Strand) -> list[Json]:
+        """The last link has no `to`: it ends in the strand's blocks."""
+        drawn = self._drawn_hops(strand)
+        bounds = [0, *(index + 1 for index in drawn), len(strand.hops)]
+        ends = [*(self._object(strand, index) for index in drawn), None]
         links = [
-            {"to": end, "cut": None, **self._span(route, start, stop)}
+            {"to": end, "cut": None, **self._span(strand, start, stop)}
             for (start, stop), end in zip(pairwise(bounds), ends, strict=True)
         ]
-        if route.paths:
-            links[-1]["to"] = self._bundle(route)
+        if strand.paths:
+            links[-1]["to"] = self._bundle(strand)
             links.append({"to": None, "cut": None, "label": "", "style": "owning"})
-        if route.holder not in self._owners and _all_own(links):
+        if strand.holder not in self._owners and _all_own(links):
             links[-1]["style"] = "borrowed"  # somewhere within the bundle
-        elif self._target is not None and route.holder not in self._others and _all_own(links):
-            code, advice = release_steps(self._ledger, [route.holder])
+        elif self._target is not None and strand.holder not in self._others and _all_own(links):
+            code, advice = letting_go(self._ledger, [strand.holder])
             links[0]["cut"] = "; ".join(code or advice) or None
         return links
 
-    def _span(self, route: Route, start: int, stop: int) -> Json:
+    def _span(self, strand: Strand, start: int, stop: int) -> Json:
         """The label and style of the one edge that stands for these hops."""
-        hops = route.hops[start:stop]
-        first = route.hops[start - 1].edges if start else 0
+        hops = strand.hops[start:stop]
+        first = strand.hops[start - 1].edges if start else 0
         flags = 0
-        for edge in route.edges[first : hops[-1].edges] if hops else ():
+        for edge in strand.edges[first : hops[-1].edges] if hops else ():
             flags |= self._ledger.graph.edge_flags(edge)
         styles = (BORROWED, "borrowed"), (INFERRED, "inferred"), (HIDDEN, "hidden")
         if start and hops:  # `summarise` takes its first hop for a name
@@ -240,8 +240,8 @@ class _Drawing:
     # Buffers
 
     def _partition(self, buffers: Numbers) -> tuple[dict[int, Numbers], bool]:
-        """The blocks by their routes' bits, largest first, and whether small ones were merged."""
-        subsets = (numbers(route.members) for route in self._leaves)
+        """The blocks by their strands' bits, largest first, and whether small ones were merged."""
+        subsets = (numbers(strand.members) for strand in self._leaves)
         blocks = weights.partition(self._ledger.graph, buffers, subsets)
         blocks.pop(0, None)
         ranked = sorted(blocks, key=lambda bits: -self._ledger.total(blocks[bits]))

@@ -1,7 +1,7 @@
 """Allocation tracking: the cell and line behind every buffer."""
 
+from tensorscope.capture.tracking.first_seen import first_seen
 from tensorscope.capture.tracking.recording import DEFAULT_MIN_BYTES, Recording
-from tensorscope.capture.tracking.sightings import first_seen
 from tensorscope.capture.tracking.tracker import TRACKER
 
 live_blocks = TRACKER.live_blocks

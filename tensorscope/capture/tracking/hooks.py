@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 from tensorscope._native.track import recorder
 from tensorscope._native.track.slots import Hook, Slot
-from tensorscope.adapters.allocators import HOOKED, cuda
-from tensorscope.adapters.allocators.protocol import HookedAllocator
-from tensorscope.adapters.versions import title_of
+from tensorscope.adapters.allocators import HOOKED
+from tensorscope.adapters.base.allocator import HookedAllocator
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.torch import cuda
 from tensorscope.errors import UnsupportedError
 
 PACKAGES = frozenset(allocator.LIBRARY for allocator in HOOKED)

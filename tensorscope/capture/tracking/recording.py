@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorscope._native.track import recorder
 from tensorscope.capture.tracking.tracker import TRACKER
-from tensorscope.model.events import CellUsage, Event, PeakLine, Usage
+from tensorscope.model.events import BlockEvent, CellUsage, PeakLine, Usage
 from tensorscope.model.findings import Site
 from tensorscope.model.units import plural
 
@@ -80,12 +80,14 @@ class Recording:
             TRACKER.sites.set_running(None)
             TRACKER.sites.sweep()
 
-    def take_events(self) -> list[Event]:
+    def take_events(self) -> list[BlockEvent]:
         """Allocations and frees since the last call, in order. Take the last before `stop()`."""
         with TRACKER.lock:
             if isinstance(account := self._state, Usage):
                 return []
-            return [Event(freed, TRACKER.describe(raw)) for freed, raw in account.take_events()]
+            return [
+                BlockEvent(freed, TRACKER.describe(raw)) for freed, raw in account.take_events()
+            ]
 
     def usage(self) -> Usage:
         """The figures so far, those of the running cell included."""

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorscope._native.track import recorder
-from tensorscope.adapters.allocators import ipython
-from tensorscope.adapters.allocators.protocol import Frame
-from tensorscope.adapters.ipython import cell_of
-from tensorscope.adapters.versions import title_of
+from tensorscope.adapters.base.allocator import Frame
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.ipython.cells import cell_of, running_cell
 from tensorscope.model.findings import Site
 
 # Code that has no file because a tool wrote it.
@@ -50,7 +49,7 @@ def is_users(file: str) -> bool:
     return not any(marker in file for marker in library_markers())
 
 
-class Place(NamedTuple):
+class BodyPosition(NamedTuple):
     """Where the body of a cell magic stands."""
 
     cell: int
@@ -70,7 +69,7 @@ class SiteBook:
         self._sites: dict[int, Site] = {}
         self._sweep_at = _FEWEST_WORTH_SWEEPING
         self._running: int | None = None
-        self._bodies: dict[str, Place] = {}  # by file
+        self._bodies: dict[str, BodyPosition] = {}  # by file
 
     def __getitem__(self, number: int) -> Site:
         if number not in self._sites:
@@ -93,7 +92,7 @@ class SiteBook:
         self.collect()
         self._running = cell
 
-    def set_body(self, file: str, place: Place | None) -> None:
+    def set_body(self, file: str, place: BodyPosition | None) -> None:
         """Say that `file` is the body of a cell magic, or no longer is."""
         self.collect()
         if place:
@@ -119,7 +118,7 @@ class SiteBook:
 
     def _locate(self, file: str, line: int, function: str, by_user: bool) -> Site:
         name = None if function in ("", "<module>") else function
-        if not by_user and (running := self._running or ipython.running_cell()):
+        if not by_user and (running := self._running or running_cell()):
             return Site(cell=running, function=name)
         cell, lines_above = self._bodies.get(file) or (cell_of(file), 0)
         if line <= 0 or lines_above is None:

@@ -9,7 +9,7 @@ from tensorscope._native.heap import standstill
 from tensorscope._native.track import recorder
 from tensorscope.capture.tracking.hooks import PACKAGES, CudaHistory, Hooks
 from tensorscope.capture.tracking.imports import ImportWatcher, is_being_imported
-from tensorscope.capture.tracking.records import RecordedBlocks
+from tensorscope.capture.tracking.recorded_blocks import RecordedBlocks
 from tensorscope.capture.tracking.sites import SiteBook
 from tensorscope.model.events import TrackedBlock
 

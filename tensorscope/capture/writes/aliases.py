@@ -11,11 +11,11 @@ from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.writes.aliases import footprint_of, overlapping_views
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.scene import Scene
+from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.torch import TorchAdapter
 from tensorscope.capture.heap import capture_with
 from tensorscope.capture.scope import Scope
-from tensorscope.capture.writes.deferred import link_globals
+from tensorscope.capture.writes.backward_globals import link_globals
 from tensorscope.capture.writes.statement import understand
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
@@ -29,11 +29,11 @@ _MOST_COVERS = 200
 
 
 def capture_write(source: str, scope: Scope) -> tuple[HeapGraph, WriteFacts]:
-    inquest = _WriteInquest(source, scope)
-    return capture_with(scope.namespace, inquest), inquest.facts
+    extra = _WriteFacts(source, scope)
+    return capture_with(scope.namespace, extra), extra.facts
 
 
-class _WriteInquest:
+class _WriteFacts:
     def __init__(self, source: str, scope: Scope) -> None:
         self._source, self._scope = source, scope
 

@@ -7,8 +7,8 @@ import operator
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.writes.protocol import Operand
-from tensorscope.adapters.writes.samples import broadcast_shape, is_scalar, ones_like, quietly
+from tensorscope.adapters.base.samples import broadcast_shape, is_scalar, ones_like, quietly
+from tensorscope.adapters.base.writes import Operand
 
 OPERATORS = {
     ast.Add: "add",

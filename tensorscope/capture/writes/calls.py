@@ -8,8 +8,8 @@ import operator
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.stored import imported
-from tensorscope.adapters.writes.numpy import is_ufunc
+from tensorscope.adapters.base.stored import imported
+from tensorscope.adapters.numpy.writes import is_ufunc
 from tensorscope.capture.writes.arithmetic import OPERATORS
 from tensorscope.capture.writes.inputs import name_of
 from tensorscope.capture.writes.resolve import Resolver

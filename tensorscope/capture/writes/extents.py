@@ -6,8 +6,8 @@ import ast
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.writes.protocol import Extent
-from tensorscope.adapters.writes.samples import broadcast_shape, is_scalar
+from tensorscope.adapters.base.samples import broadcast_shape, is_scalar
+from tensorscope.adapters.base.writes import Extent
 from tensorscope.capture.writes.resolve import ELEMENT_TESTS, Resolver
 
 _MOST_AXES = 32

@@ -8,8 +8,8 @@ import sys
 from functools import partial
 from typing import Any
 
-from tensorscope.adapters.writes.protocol import Operand, Plan, Source
-from tensorscope.adapters.writes.samples import broadcast_shape
+from tensorscope.adapters.base.samples import broadcast_shape
+from tensorscope.adapters.base.writes import Operand, Plan, Wording
 from tensorscope.capture.writes.extents import extent_of
 from tensorscope.capture.writes.resolve import Place, Resolver
 from tensorscope.model.writes import Verdict
@@ -73,7 +73,7 @@ def _dtype(operand: Operand) -> str:
     return str(getattr(operand.sample, "dtype", ""))
 
 
-def _source(statement: ast.stmt, place: Place, resolver: Resolver) -> Source:
+def _source(statement: ast.stmt, place: Place, resolver: Resolver) -> Wording:
     index = value = ""
     match statement:
         case ast.Assign([ast.Subscript() as target]) | ast.AugAssign(ast.Subscript() as target):
@@ -81,7 +81,7 @@ def _source(statement: ast.stmt, place: Place, resolver: Resolver) -> Source:
                 bare = ast.Subscript(ast.Name(""), target.slice)
                 index, value = ast.unparse(bare)[1:-1], ast.unparse(statement.value)
     imports = partial(_import_line, resolver)
-    return Source(ast.unparse(statement), ast.unparse(place.stored), index, value, imports)
+    return Wording(ast.unparse(statement), ast.unparse(place.stored), index, value, imports)
 
 
 def _import_line(resolver: Resolver, module: str) -> str:

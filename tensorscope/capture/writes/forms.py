@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.writes.numpy import is_ufunc
-from tensorscope.adapters.writes.protocol import NotAWrite, Write
+from tensorscope.adapters.base.writes import NotAWrite, Write
+from tensorscope.adapters.numpy.writes import is_ufunc
 from tensorscope.capture.writes.arithmetic import OPERATORS
 from tensorscope.capture.writes.calls import is_free_function, keywords_of, may_write, parameters_of
 from tensorscope.capture.writes.extents import extent_of, index_extents

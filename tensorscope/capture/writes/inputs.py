@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable, Iterator
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.writes.protocol import Input
+from tensorscope.adapters.base.writes import Input
 from tensorscope.capture.writes.arithmetic import OPERATORS
 from tensorscope.capture.writes.resolve import Resolver
 

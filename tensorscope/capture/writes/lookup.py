@@ -11,14 +11,14 @@ from itertools import repeat
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.stored import (
+from tensorscope.adapters.base.samples import is_scalar
+from tensorscope.adapters.base.stored import (
     base_classes,
     is_instance,
     own_members,
     stored_attributes,
     type_name,
 )
-from tensorscope.adapters.writes.samples import is_scalar
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided
 

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.stored import is_instance
-from tensorscope.adapters.writes.protocol import Operand, Target
-from tensorscope.adapters.writes.samples import is_scalar
+from tensorscope.adapters.base.samples import is_scalar
+from tensorscope.adapters.base.stored import is_instance
+from tensorscope.adapters.base.writes import Operand, Target
 from tensorscope.capture.scope import Scope, look_up
 from tensorscope.capture.writes import lookup
 from tensorscope.capture.writes.arithmetic import OPERATORS, REDUCTIONS, combine, reduce

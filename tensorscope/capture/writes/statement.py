@@ -7,9 +7,9 @@ import textwrap
 from dataclasses import dataclass, field, replace
 
 from tensorscope.adapters import writes
-from tensorscope.adapters.scene import FATAL
-from tensorscope.adapters.stored import is_instance, type_name
-from tensorscope.adapters.writes.protocol import NotAWrite, Plan, Target
+from tensorscope.adapters.base.scene import FATAL
+from tensorscope.adapters.base.stored import is_instance, type_name
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target
 from tensorscope.capture.scope import Scope, parse, quoted
 from tensorscope.capture.writes.fixes import fixes_for
 from tensorscope.capture.writes.forms import FormReader

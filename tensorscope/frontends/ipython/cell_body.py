@@ -6,7 +6,7 @@ import ast
 from types import CodeType
 from typing import Any
 
-from tensorscope.adapters.allocators.ipython import running_cell
+from tensorscope.adapters.ipython.cells import running_cell
 from tensorscope.errors import UsageError
 
 

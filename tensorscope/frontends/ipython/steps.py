@@ -6,10 +6,10 @@ import argparse
 from typing import Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope.capture.steps import prepare, run
+from tensorscope.capture.moments import prepare, run
 from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command, show
-from tensorscope.results.steps import Step, Steps, step_of
+from tensorscope.results.steps import Moment, Steps, moment_of
 
 
 def _steps(shell: Any, options: argparse.Namespace) -> Steps:
@@ -24,13 +24,13 @@ def _steps(shell: Any, options: argparse.Namespace) -> Steps:
     # A magic that spans lines is one line of Python, and only the Python's numbers are known.
     shown = "\n".join(written) if len(written) == 1 + python.count("\n") else python
 
-    steps: list[Step] = []
+    steps: list[Moment] = []
     notes: dict[str, None] = {}
     try:
         for statement, heap in run(script, shell.user_ns):
             lines = statement and (statement.first_line - above, statement.last_line - above)
             with CollectorPause():
-                steps.append(step_of(heap, lines, script.names))
+                steps.append(moment_of(heap, lines, script.names))
             notes |= dict.fromkeys(heap.notes)
     except Exception:
         if len(steps) > 1:

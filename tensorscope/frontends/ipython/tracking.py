@@ -11,9 +11,9 @@ from typing import Any
 from traitlets import Bool, Float, Int, Unicode, Union
 from traitlets.config import Configurable
 
-from tensorscope.adapters.allocators import ipython
+from tensorscope.adapters.ipython import cells as ipython
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, TRACKER, Recording
-from tensorscope.capture.tracking.sites import Place
+from tensorscope.capture.tracking.sites import BodyPosition
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.command import Command, register, unregister
 from tensorscope.model.sizes import parse_size
@@ -99,11 +99,11 @@ class CellHooks:
         self._number = ipython.running_cell() or 0
         self._recording.begin_cell(self._number)
 
-    def _place_of(self, body: str) -> Place:
+    def _place_of(self, body: str) -> BodyPosition:
         above, found, _ = self._sources[0].rpartition(body.strip() or "\n")
-        return Place(self._number, above.count("\n") if found else None)
+        return BodyPosition(self._number, above.count("\n") if found else None)
 
-    def _set_timed_body(self, place: Place | None) -> None:
+    def _set_timed_body(self, place: BodyPosition | None) -> None:
         for file in ipython.TIMED_FILES:
             TRACKER.sites.set_body(file, place)
 

@@ -16,7 +16,7 @@ from tensorscope.model.sizes import parse_size
 from tensorscope.model.units import format_bytes
 from tensorscope.render.findings import finding_blocks
 from tensorscope.render.text import to_text
-from tensorscope.sanitize.verdicts import BLIND_SPOTS
+from tensorscope.sanitize.outcomes import BLIND_SPOTS
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.analysis.why import release_steps
+from tensorscope.analysis.why import letting_go
 from tensorscope.model.graph import SUBJECT, Role
 
 _CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
@@ -20,7 +20,7 @@ def remedy(trails: Trails, trail: Trail | None) -> str:
     in_a_call = any(hop.source.role in _FRAMES for hop in trail.hops)
     kind = trail.named_holder.kind
     if kind in ("native", "cycle") or (kind == "thread" and in_a_call):
-        return ", then ".join(release_steps(trails.ledger, [trail.holder])[1]) or _IN_GENERAL
+        return ", then ".join(letting_go(trails.ledger, [trail.holder])[1]) or _IN_GENERAL
     fix = _cutting(trails, trail)
     return "; ".join(fix.lines) if fix and "\n" not in fix.lines[-1] else _IN_GENERAL
 

@@ -14,7 +14,7 @@ from typing import Any, cast
 import pytest
 from _pytest.runner import runtestprotocol
 
-from tensorscope.adapters.stored import type_name
+from tensorscope.adapters.base.stored import type_name
 from tensorscope.api.releasing import check_repeat
 from tensorscope.api.tracking import track
 from tensorscope.errors import Error, UsageError

@@ -11,7 +11,7 @@ import os
 from typing import BinaryIO
 
 from tensorscope.errors import OutOfMemoryError, UsageError
-from tensorscope.model.archive import container, layout
+from tensorscope.model.archive import container, members
 from tensorscope.model.archive.container import UnreadableError
 from tensorscope.model.archive.files import as_path, open_for_reading, write_atomically
 from tensorscope.model.graph import HeapGraph
@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str]) -> HeapGraph:
 
 
 def to_bytes(heap: HeapGraph) -> bytes:
-    return container.pack(layout.members_of(heap))
+    return container.pack(members.members_of(heap))
 
 
 def from_bytes(content: bytes, name: str) -> HeapGraph:
@@ -39,7 +39,7 @@ def from_bytes(content: bytes, name: str) -> HeapGraph:
 
 def _read(file: BinaryIO, name: str) -> HeapGraph:
     try:
-        return layout.heap_from(container.unpack(file))
+        return members.heap_from(container.unpack(file))
     except UnreadableError as error:
         raise UsageError(f"{name} {error}.") from None
     except ValueError as error:

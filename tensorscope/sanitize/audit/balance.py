@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from tensorscope._native.linux.guard import faults
 from tensorscope._native.tensor import introspect
-from tensorscope.adapters.allocators import torch
-from tensorscope.adapters.stored import is_instance, type_name
+from tensorscope.adapters.base.stored import is_instance, type_name
+from tensorscope.adapters.torch import allocator as torch
 from tensorscope.model.units import format_bytes, plural
-from tensorscope.sanitize.audit.paths import Symptom
-from tensorscope.sanitize.audit.subject import PADDING, Replays, Subject, named_values
+from tensorscope.sanitize.audit.call import PADDING, Call, Replays, named_values
+from tensorscope.sanitize.audit.messages import Symptom
 from tensorscope.tensor import RefCounted, Tensor
 
 REPEATS = 16  # more than NumPy's cache of small blocks can absorb
@@ -31,7 +31,7 @@ _BUFFERS = Gauge("", "buffers")
 
 
 class Balance:
-    def __init__(self, subject: Subject, replays: Replays) -> None:
+    def __init__(self, subject: Call, replays: Replays) -> None:
         self._subject, self._replays = subject, replays
         self._labels, self._values = list(subject.watched), list(subject.watched.values())
         for value in self._values:
@@ -47,16 +47,18 @@ class Balance:
         for _ in range(REPEATS):
             changes = self._changes(call)
             series = {
-                gauge: [*steps, changes[gauge]]
-                for gauge, steps in series.items()
-                if changes.get(gauge, 0) * steps[0] > 0
+                gauge: [*history, changes[gauge]]
+                for gauge, history in series.items()
+                if changes.get(gauge, 0) * history[0] > 0
             }
             if not series:
                 return []
         callers, own = (
             now.since(then) for now, then in zip(self._holdings(), earlier, strict=True)
         )
-        judged = (self._judge(gauge, steps[1:], callers, own) for gauge, steps in series.items())
+        judged = (
+            self._judge(gauge, history[1:], callers, own) for gauge, history in series.items()
+        )
         return [symptom for symptom in judged if symptom]
 
     def _changes(self, call: Callable[[], bool]) -> dict[Gauge, int]:
@@ -84,10 +86,10 @@ class Balance:
         return _Holdings.of(given), _Holdings.of([*given, self._subject.function])
 
     def _judge(
-        self, gauge: Gauge, steps: list[int], callers: _Holdings, own: _Holdings
+        self, gauge: Gauge, history: list[int], callers: _Holdings, own: _Holdings
     ) -> Symptom | None:
         """Storing something where the caller asked for it is no leak."""
-        change = statistics.median_low(steps)
+        change = statistics.median_low(history)
         if gauge == _BUFFERS:
             if change < 0 or callers.objects >= REPEATS:
                 return None
@@ -100,7 +102,7 @@ class Balance:
             is_callers, is_own = callers.objects >= REPEATS, own.objects >= REPEATS
         else:
             is_callers, is_own = (
-                each.references[id(value)] == sum(steps) for each in (callers, own)
+                each.references[id(value)] == sum(history) for each in (callers, own)
             )
         if is_callers or (is_own and change < 0):
             return None
@@ -109,7 +111,9 @@ class Balance:
             f"{plural(abs(change), 'reference')} to {about} ({type_name(type(value))}) per call"
         )
         if change > 0:
-            advice = _FIND_HOLDER if is_own else "Release the reference or the export on this path."
+            advice = (
+                _FIND_HOLDER if is_own else "BareRelease the reference or the export on this path."
+            )
             return Symptom(
                 "leaked-reference", about, f"leaks {amount}", advice, change, _size(value)
             )

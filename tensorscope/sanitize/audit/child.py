@@ -16,7 +16,7 @@ from multiprocessing import Pipe, resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from tensorscope._native.linux.guard import faults
-from tensorscope.adapters.allocators import torch
+from tensorscope.adapters.torch import allocator as torch
 from tensorscope.errors import Error
 from tensorscope.sanitize.libraries import AddressBook, NativeFrame
 

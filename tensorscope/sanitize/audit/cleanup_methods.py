@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensorscope.adapters.stored import base_classes, type_name
+from tensorscope.adapters.base.stored import base_classes, type_name
 from tensorscope.errors import UsageError
-from tensorscope.sanitize.audit.paths import Symptom
+from tensorscope.sanitize.audit.messages import Symptom
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 

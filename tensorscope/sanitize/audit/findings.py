@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscope.model.findings import Finding, Site
 from tensorscope.sanitize.audit.child import Died, Hung
-from tensorscope.sanitize.audit.paths import AllocationFault, Fault, StepFault, Symptom
+from tensorscope.sanitize.audit.messages import AllocationFault, Fault, Symptom, TurnFault
 from tensorscope.sanitize.libraries import describe_culprit
 from tensorscope.sanitize.names import library_name
 from tensorscope.sanitize.sites import site_at
@@ -22,9 +22,9 @@ def symptom_of(end: Died | Hung) -> Symptom:
 def finding_of(function: str, symptom: Symptom, fault: Fault | None, raised: str | None) -> Finding:
     """Without a fault, the path is the function's own, on which it may have `raised`."""
     site = None
-    if isinstance(fault, StepFault):
-        site = site_at(fault.step.file, fault.step.line, fault.step.caller)
-        path, recipe = _step_path(fault, site)
+    if isinstance(fault, TurnFault):
+        site = site_at(fault.turn.file, fault.turn.line, fault.turn.caller)
+        path, recipe = _turn_path(fault, site)
     elif isinstance(fault, AllocationFault):
         path, recipe = _allocation_path(fault)
     else:
@@ -36,15 +36,15 @@ def finding_of(function: str, symptom: Symptom, fault: Fault | None, raised: str
     return Finding(symptom.kind, message, symptom.nbytes, site=site)
 
 
-def _step_path(fault: StepFault, site: Site | None) -> tuple[str, str]:
+def _turn_path(fault: TurnFault, site: Site | None) -> tuple[str, str]:
     is_interrupt = fault.error is KeyboardInterrupt
-    name, turn = f"`{fault.step.function}`", "step" if fault.step.is_iteration else "call"
-    what = f"the iteration of {name}" if fault.step.is_iteration else f"the callback {name}"
+    name, noun = f"`{fault.turn.function}`", "step" if fault.turn.is_iteration else "call"
+    what = f"the iteration of {name}" if fault.turn.is_iteration else f"the callback {name}"
     place = f" in {site}" if site else ""
     error = "KeyboardInterrupt" if is_interrupt else "RuntimeError"
     return (
         f"when {what} {'is interrupted' if is_interrupt else 'raises'}{place}",
-        f"make {name} raise {error} on {turn} {fault.ordinal:,}",
+        f"make {name} raise {error} on {noun} {fault.ordinal:,}",
     )
 
 

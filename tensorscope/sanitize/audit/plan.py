@@ -6,29 +6,29 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tensorscope.sanitize.audit.paths import AllocationFault, Fault, StepFault, Survey
-from tensorscope.sanitize.audit.steps import InjectedError
-from tensorscope.sanitize.audit.subject import Subject
+from tensorscope.sanitize.audit.call import Call
+from tensorscope.sanitize.audit.messages import AllocationFault, Fault, Survey, TurnFault
+from tensorscope.sanitize.audit.turns import InjectedError
 from tensorscope.sanitize.libraries import is_extension, responsible_frame
 
 _STANDARD_EXTENSION = re.compile(r"/lib-dynload/")
 
 
-def plan_faults(subject: Subject, survey: Survey) -> list[Fault]:
+def plan_faults(subject: Call, survey: Survey) -> list[Fault]:
     """Every place gets its first fault before any gets its second, in case time runs out."""
-    ranked = [*_step_faults(survey), *_allocation_faults(subject, survey)]
+    ranked = [*_turn_faults(survey), *_allocation_faults(subject, survey)]
     return [fault for _, fault in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _step_faults(survey: Survey) -> Iterator[tuple[int, Fault]]:
+def _turn_faults(survey: Survey) -> Iterator[tuple[int, Fault]]:
     seen = Counter[str]()
-    for index, step in enumerate(survey.steps):
-        seen[step.function] += 1
+    for index, turn in enumerate(survey.turns):
+        seen[turn.function] += 1
         for error in (InjectedError, KeyboardInterrupt):
-            yield seen[step.function], StepFault(step, index, seen[step.function], error)
+            yield seen[turn.function], TurnFault(turn, index, seen[turn.function], error)
 
 
-def _allocation_faults(subject: Subject, survey: Survey) -> Iterator[tuple[int, Fault]]:
+def _allocation_faults(subject: Call, survey: Survey) -> Iterator[tuple[int, Fault]]:
     seen = Counter[object]()
     for allocation in survey.allocations:
         libraries = {frame.library for frame in allocation.stack}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 
-from tensorscope.adapters.ipython import active_shell
+from tensorscope.adapters.ipython.shell import active_shell
 
 _SECONDS_BETWEEN = 0.5
 

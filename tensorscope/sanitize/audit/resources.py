@@ -13,10 +13,10 @@ from types import GeneratorType
 from typing import Any
 
 from tensorscope.model.units import plural
+from tensorscope.sanitize.audit.call import replay
 from tensorscope.sanitize.audit.child import created_segments, descendants
 from tensorscope.sanitize.audit.cleanup_code import owes_cleanup
-from tensorscope.sanitize.audit.paths import Symptom
-from tensorscope.sanitize.audit.subject import replay
+from tensorscope.sanitize.audit.messages import Symptom
 
 THREAD = "running thread"
 PROCESS = "child process"

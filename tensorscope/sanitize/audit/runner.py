@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 from tensorscope.model.findings import Finding
 from tensorscope.model.units import plural
 from tensorscope.sanitize.audit import trials
+from tensorscope.sanitize.audit.call import Call
 from tensorscope.sanitize.audit.child import Child, Died, Finished, Hung
 from tensorscope.sanitize.audit.findings import finding_of, symptom_of
-from tensorscope.sanitize.audit.paths import ELSEWHERE, Fault, Started, Survey, Symptom, Tried
+from tensorscope.sanitize.audit.messages import ELSEWHERE, Fault, Started, Survey, Symptom, Tried
 from tensorscope.sanitize.audit.plan import plan_faults
 from tensorscope.sanitize.audit.progress import Progress
-from tensorscope.sanitize.audit.subject import Subject
+from tensorscope.sanitize.outcomes import AuditOutcome
 from tensorscope.sanitize.shared import is_shared
-from tensorscope.sanitize.verdicts import AuditVerdict
 
 _EFFECTS = (
     "The function ran many times, in child processes. Its effects on files, and on anything else"
@@ -31,7 +31,7 @@ _HANG_SECONDS = 5.0
 _HANG_CALLS = 100
 
 
-def run_audit(subject: Subject, timeout: float) -> AuditVerdict:
+def run_audit(subject: Call, timeout: float) -> AuditOutcome:
     progress = Progress(subject.name)
     try:
         return _Audit(subject, timeout, progress).run()
@@ -40,7 +40,7 @@ def run_audit(subject: Subject, timeout: float) -> AuditVerdict:
 
 
 class _Audit:
-    def __init__(self, subject: Subject, timeout: float, progress: Progress) -> None:
+    def __init__(self, subject: Call, timeout: float, progress: Progress) -> None:
         self._subject, self._timeout, self._progress = subject, timeout, progress
         self._deadline = time.monotonic() + timeout
         self._findings: list[Finding] = []
@@ -50,12 +50,12 @@ class _Audit:
         self._unreached = 0
         self._obstacle: str | None = None  # why the audit is incomplete
 
-    def run(self) -> AuditVerdict:
+    def run(self) -> AuditOutcome:
         trials.search_imports(self._subject)
         survey = self._survey()
         if survey:
             self._try_all(survey)
-        return AuditVerdict(
+        return AuditOutcome(
             function=self._subject.name,
             findings=tuple(self._findings),
             elsewhere=tuple(self._elsewhere),

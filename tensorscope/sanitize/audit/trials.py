@@ -17,19 +17,19 @@ from tensorscope.adapters.allocators import HOOKED
 from tensorscope.errors import UnsupportedError
 from tensorscope.sanitize.audit import resources
 from tensorscope.sanitize.audit.balance import Balance
+from tensorscope.sanitize.audit.call import Call, Replays
 from tensorscope.sanitize.audit.cleanup_methods import CleanupCounter
-from tensorscope.sanitize.audit.paths import (
-    Allocation,
+from tensorscope.sanitize.audit.messages import (
     Fault,
     Norm,
+    Request,
     Started,
-    StepFault,
     Survey,
     Symptom,
     Tried,
+    TurnFault,
 )
-from tensorscope.sanitize.audit.steps import MOST_STEPS, Stepper
-from tensorscope.sanitize.audit.subject import Replays, Subject
+from tensorscope.sanitize.audit.turns import MOST_TURNS, TurnTaker
 from tensorscope.sanitize.libraries import AddressBook, imports_of, loaded_ranges
 
 # How long a thread or process that was told to stop, but not waited for, may sleep on.
@@ -55,12 +55,12 @@ class _Aftermath(NamedTuple):
     norm: Norm  # that this call would set
 
 
-def survey(subject: Subject) -> Iterator[Survey]:
+def survey(subject: Call) -> Iterator[Survey]:
     yield _Bench(subject).survey()
 
 
 def try_faults(
-    subject: Subject,
+    subject: Call,
     survey: Survey,
     planned: Sequence[Fault],
     known: Mapping[object, Collection[Symptom]],
@@ -77,14 +77,14 @@ def try_faults(
             return
 
 
-def search_imports(subject: Subject) -> None:
+def search_imports(subject: Call) -> None:
     """Done in the parent, this spares each child the search."""
     if any(map(subject.owns_library, loaded_ranges())):
         imports_of([*faults.MALLOC_HOOKS, "free"])
 
 
 class _Bench:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Call) -> None:
         self._subject = subject
         self._pid = os.getpid()
         self._notes: dict[str, None] = {}
@@ -97,24 +97,24 @@ class _Bench:
         self._call(_plainly)
 
     def survey(self) -> Survey:
-        stepper = Stepper(self._subject)
+        taker = TurnTaker(self._subject)
         start = time.monotonic()
         # The first call may start pools and open logs, so what it leaves is not held against it.
-        aftermath = self._observe(stepper.call, Norm(), waits=False)
-        steps, allocations = stepper.steps, []
-        raised = self._call(stepper.call)[0]
+        aftermath = self._observe(taker.call, Norm(), waits=False)
+        turns, allocations = taker.turns, []
+        raised = self._call(taker.call)[0]
         seconds = (time.monotonic() - start) / 2
-        is_repeatable = raised == aftermath.raised and bool(stepper.steps or not steps)
+        is_repeatable = raised == aftermath.raised and bool(taker.turns or not turns)
         if is_repeatable:
-            steps, allocations = stepper.steps, self._list_allocations(stepper)
+            turns, allocations = taker.turns, self._list_allocations(taker)
             aftermath = self._observe(_plainly, Norm())
         else:
             self._note(
                 "A second call does not behave like the first, so references, buffers and"
                 " allocations were not audited. Audit a function that builds its inputs afresh."
             )
-        if len(steps) == MOST_STEPS:
-            self._note(f"Only the first {MOST_STEPS:,} callbacks and steps were listed.")
+        if len(turns) == MOST_TURNS:
+            self._note(f"Only the first {MOST_TURNS:,} callbacks and steps were listed.")
 
         symptoms = aftermath.miscounts
         # What a call leaves when it succeeds is taken to be meant.
@@ -133,7 +133,7 @@ class _Bench:
             is_repeatable=is_repeatable,
             is_measurable=is_measurable,
             seconds_per_call=seconds,
-            steps=tuple(steps),
+            turns=tuple(turns),
             allocations=tuple(allocations),
             norm=aftermath.norm,
             symptoms=tuple(symptoms),
@@ -142,8 +142,8 @@ class _Bench:
 
     def try_fault(self, fault: Fault, survey: Survey, known: Collection[Symptom]) -> Tried:
         injector: _Injector
-        if isinstance(fault, StepFault):
-            injector = Stepper(self._subject, fault)
+        if isinstance(fault, TurnFault):
+            injector = TurnTaker(self._subject, fault)
         else:
             key, earlier, nbytes, _ = fault.allocation
             injector = faults.AllocationFailure(key, nbytes, earlier)
@@ -215,17 +215,17 @@ class _Bench:
             norm=Norm({resource: len(names) for resource, names in left.items()}, cleaned),
         )
 
-    def _list_allocations(self, stepper: Stepper) -> list[Allocation]:
+    def _list_allocations(self, taker: TurnTaker) -> list[Request]:
         self._call(faults.call_surveying)
         requests = faults.take_requests()
         if len(requests) == faults.MOST_REQUESTS:
             self._note(f"Only the first {len(requests):,} allocations were listed.")
         frames_of, earlier, allocations = cache(AddressBook().frames), Counter[int](), []
         for key, nbytes, python_stack, native_stack in requests:
-            frames = ((stepper.code_seen.get(code), offset) for code, offset in python_stack)
-            is_cleanup = any(code and stepper.is_cleanup(code, offset) for code, offset in frames)
+            frames = ((taker.code_seen.get(code), offset) for code, offset in python_stack)
+            is_cleanup = any(code and taker.is_cleanup(code, offset) for code, offset in frames)
             if nbytes and not is_cleanup:
-                allocations.append(Allocation(key, earlier[key], nbytes, frames_of(native_stack)))
+                allocations.append(Request(key, earlier[key], nbytes, frames_of(native_stack)))
             earlier[key] += 1
         return allocations
 

@@ -16,9 +16,9 @@ from tensorscope.model.findings import Site
 from tensorscope.model.units import plural
 from tensorscope.sanitize.guard.findings import findings_of
 from tensorscope.sanitize.guard.hooks import Hooks
-from tensorscope.sanitize.guard.incidents import Access, Release, with_known_owners
+from tensorscope.sanitize.guard.incidents import Access, BareRelease, with_known_owners
+from tensorscope.sanitize.outcomes import BLIND_SPOTS, GuardOutcome
 from tensorscope.sanitize.sites import site_at
-from tensorscope.sanitize.verdicts import BLIND_SPOTS, GuardVerdict
 
 _SHORTFALLS = {
     "near_mapping_limit": "Guarding stopped near the limit on memory mappings (vm.max_map_count),"
@@ -33,20 +33,20 @@ class Block:
 
     def __init__(self) -> None:
         self.accesses: list[Access] = []
-        self.releases: list[Release] = []
+        self.releases: list[BareRelease] = []
         self.counts: Counter[str] = Counter()
-        self._final: GuardVerdict | None = None
+        self._final: GuardOutcome | None = None
         _WATCH.open(self)
 
     def close(self) -> None:
         with _WATCH.lock:
             if self._final is None:
                 try:
-                    self._final = self.verdict()
+                    self._final = self.outcome()
                 finally:
                     _WATCH.close(self)
 
-    def verdict(self) -> GuardVerdict:
+    def outcome(self) -> GuardOutcome:
         with _WATCH.lock:
             if self._final is not None:
                 return self._final
@@ -56,7 +56,7 @@ class Block:
                 for reason, note in _SHORTFALLS.items()
                 if self.counts[reason]
             ]
-            return GuardVerdict(
+            return GuardOutcome(
                 findings=findings_of(self.accesses, self.releases, _WATCH.sites),
                 guarded_buffers=self.counts["guarded"],
                 notes=(*_WATCH.hooks.failures, *shortfalls, BLIND_SPOTS),
@@ -94,7 +94,7 @@ class _Watch:
         for number, file, line, function in watch.take_lines():
             self.sites[number] = site_at(file, line, function)
         accesses = with_known_owners([Access(**raw) for raw in raw_accesses])
-        releases = [Release(**raw).with_python_thread() for raw in raw_releases]
+        releases = [BareRelease(**raw).with_python_thread() for raw in raw_releases]
         counts = Counter(raw_counts)
         for block in self._blocks:
             block.accesses += accesses

@@ -6,9 +6,9 @@ import math
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorscope.adapters.numpy import describe_layout
+from tensorscope.adapters.base.strides import describe_layout
 from tensorscope.model.findings import Finding, Site
-from tensorscope.sanitize.guard.incidents import Access, Release
+from tensorscope.sanitize.guard.incidents import Access, BareRelease
 from tensorscope.sanitize.libraries import AddressBook, describe_culprit
 
 Sites = Mapping[int, Site | None]
@@ -18,7 +18,7 @@ _WIDENINGS = (2, 4, 8)
 
 
 def findings_of(
-    accesses: Sequence[Access], releases: Sequence[Release], sites: Sites
+    accesses: Sequence[Access], releases: Sequence[BareRelease], sites: Sites
 ) -> tuple[Finding, ...]:
     """One finding for each culprit, line and line of allocation, in order of first appearance."""
     book = AddressBook()
@@ -108,9 +108,9 @@ def _during(site: Site | None) -> str:
 
 
 def _release_findings(
-    releases: Sequence[Release], sites: Sites, book: AddressBook
+    releases: Sequence[BareRelease], sites: Sites, book: AddressBook
 ) -> Iterator[tuple[int, Finding]]:
-    bugs: dict[tuple[str, str, str, Site | None], list[Release]] = {}
+    bugs: dict[tuple[str, str, str, Site | None], list[BareRelease]] = {}
     for release in releases:
         what = "a buffer export of" if release.is_export else "its reference to"
         culprit = describe_culprit(book.frames(release.stack))

@@ -11,7 +11,8 @@ from types import ModuleType
 from tensorscope._native.linux.guard import watch
 from tensorscope._native.track.slots import Hook, Slot
 from tensorscope.adapters import allocators
-from tensorscope.adapters.allocators.protocol import HookedAllocator
+from tensorscope.adapters.base.allocator import HookedAllocator
+from tensorscope.adapters.numpy import allocator as numpy
 from tensorscope.capture.tracking.hooks import pair_up, reason_of
 from tensorscope.capture.tracking.imports import ImportWatcher, is_being_imported
 from tensorscope.errors import UnsupportedError
@@ -98,7 +99,7 @@ class Hooks:
                 self._replace(allocator)
             except Exception as error:
                 self.failures.append(f"{library} buffers are not guarded: {reason_of(error)}.")
-            if allocator is allocators.numpy:
+            if allocator is numpy:
                 self._watch_layouts()
 
     def _replace(self, allocator: HookedAllocator) -> None:
@@ -116,6 +117,6 @@ class Hooks:
 
     def _watch_layouts(self) -> None:
         with suppress(UnsupportedError):  # Findings then give sizes alone.
-            ndarray = allocators.numpy.array_type()
+            ndarray = numpy.array_type()
             self._undo.callback(watch.unwatch_layouts, ndarray)
             watch.watch_layouts(ndarray)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from tensorscope._native.heap.interpreter import tracked_instances
 from tensorscope._native.tensor import introspect
-from tensorscope.adapters.allocators import torch
-from tensorscope.adapters.allocators.protocol import Owner
+from tensorscope.adapters.base.allocator import Owner
+from tensorscope.adapters.torch import allocator as torch
 from tensorscope.tensor import Tensor
 
 
@@ -52,7 +52,7 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Release:
+class BareRelease:
     """References that were dropped without the GIL."""
 
     type_name: str
@@ -65,7 +65,7 @@ class Release:
     is_native_thread: bool
     times: int
 
-    def with_python_thread(self) -> Release:
+    def with_python_thread(self) -> BareRelease:
         """Before 3.14, the system does not know Python's name for a thread."""
         # The private set also has threads that have ended, for as long as their objects live.
         threads = list(getattr(threading, "_dangling", None) or threading.enumerate())

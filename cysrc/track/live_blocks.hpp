@@ -1,0 +1,215 @@
+// The process's table of live blocks, and the accounts that it feeds.
+//
+// Any thread may call anything here, with or without the GIL. Nothing that holds the lock waits
+// for the GIL or runs Python code. A block that is too small to record costs one comparison when
+// it is allocated and one table look-up when it is freed, and takes no lock.
+#pragma once
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <new>
+#include <thread>
+#include <vector>
+
+#include "account.hpp"
+#include "flat_map.hpp"
+#include "sites.hpp"
+
+namespace tensorscope {
+
+// Held for tens of nanoseconds at a time, and half the price of a mutex when nobody competes.
+class SpinLock {
+  public:
+    void lock() noexcept {
+        while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    }
+    void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+  private:
+    std::atomic<bool> held_{false};
+};
+
+class LiveBlocks {
+  public:
+    bool wants(size_t nbytes) const noexcept {
+        return nbytes >= min_bytes_.load(std::memory_order_relaxed);
+    }
+
+    // False means certainly not.
+    bool may_hold(const void* data) const noexcept {
+        return occupancy_[bucket_of(address_of(data))].load(std::memory_order_relaxed) != 0;
+    }
+
+    // Call after the memory is obtained.
+    Py_NO_INLINE void record_allocation(const void* data, size_t nbytes, Library library) noexcept {
+        const Guard guard(lock_);
+        if (!data || !wants(nbytes)) return;
+        // Its last user moved away by `realloc`, and has yet to say so.
+        if (may_hold(data)) erase(address_of(data));
+        try {
+            insert({address_of(data), nbytes, ++last_serial_, sites_.current(), library});
+        } catch (const std::bad_alloc&) {
+            for (Account* account : accounts_) ++account->totals.lost;
+        }
+    }
+
+    // Call before the memory is given back, or another thread may have its address already.
+    Py_NO_INLINE void record_free(const void* data) noexcept {
+        const Guard guard(lock_);
+        erase(address_of(data));
+    }
+
+    // For where that is impossible: the serial number tells the block from its successor.
+    void record_past_free(const void* data, uint64_t serial) noexcept {
+        const Guard guard(lock_);
+        const Block* block = blocks_.find(address_of(data));
+        if (block && block->serial == serial) erase(block->address);
+    }
+
+    // Zero if the block is not in the table.
+    uint64_t serial_of(const void* data) noexcept {
+        if (!may_hold(data)) return 0;
+        const Guard guard(lock_);
+        const Block* block = blocks_.find(address_of(data));
+        return block ? block->serial : 0;
+    }
+
+    // Allocations are recorded while any account is open. Frees always are.
+    void open(Account* account) {
+        const Guard guard(lock_);
+        account->first_serial = last_serial_ + 1;
+        accounts_.push_back(account);
+        update_threshold();
+    }
+
+    void close(Account* account) noexcept {
+        const Guard guard(lock_);
+        accounts_.erase(std::remove(accounts_.begin(), accounts_.end(), account), accounts_.end());
+        update_threshold();
+    }
+
+    void set_paused(Account* account, bool paused) noexcept {
+        const Guard guard(lock_);
+        account->timeline.set_paused(paused);
+    }
+
+    // A consistent copy, up to date, for reading only.
+    Account* copy_of(Account* account) {
+        const Guard guard(lock_);
+        account->timeline.advance(now());
+        return new Account(*account);
+    }
+
+    std::vector<Event> take_events(Account* account) {
+        const Guard guard(lock_);
+        return std::exchange(account->events, {});
+    }
+
+    size_t count_blocks() noexcept {
+        const Guard guard(lock_);
+        return blocks_.size();
+    }
+
+    std::vector<Block> blocks() {
+        const Guard guard(lock_);
+        std::vector<Block> result;
+        result.reserve(blocks_.size());
+        blocks_.for_each([&](uint64_t, const Block& block) { result.push_back(block); });
+        return result;
+    }
+
+    // For when the library's frees will no longer be seen.
+    void forget_blocks(Library library) {
+        for (const Block& block : blocks()) {
+            if (block.library == library) {
+                record_past_free(reinterpret_cast<void*>(block.address), block.serial);
+            }
+        }
+    }
+
+    void configure_sites(Markers markers, bool reads_frames) {
+        const Guard guard(lock_);
+        sites_.configure(std::move(markers), reads_frames);
+    }
+
+    std::map<Line, SiteId> take_lines() {
+        const Guard guard(lock_);
+        return sites_.take_lines();
+    }
+
+    // The sites that a block or an open account still refers to, with repeats.
+    std::vector<SiteId> sweep_sites() {
+        const Guard guard(lock_);
+        std::vector<SiteId> in_use;
+        blocks_.for_each([&](uint64_t, const Block& block) { in_use.push_back(block.site); });
+        for (Account* account : accounts_) account->sweep(in_use);
+        return in_use;
+    }
+
+    void code_died() noexcept { sites_.invalidate(); }
+
+    // Never destroyed: libraries free their buffers until the process's last moment.
+    static LiveBlocks& instance;
+
+    // Holds the lock across a fork, so that the child gets a whole table and an open lock.
+    static void prepare_for_forks() {
+#ifndef _WIN32
+        const auto unlock = [] { instance.lock_.unlock(); };
+        static const int once = pthread_atfork([] { instance.lock_.lock(); }, unlock, unlock);
+        if (once != 0) throw std::bad_alloc();
+#endif
+    }
+
+  private:
+    using Guard = std::lock_guard<SpinLock>;
+    static constexpr int kOccupancyBits = 14;
+
+    static uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
+    static size_t bucket_of(uintptr_t address) { return hash_bits(address, kOccupancyBits); }
+
+    Py_ALWAYS_INLINE inline void insert(const Block& block) {
+        blocks_[block.address] = block;
+        occupy(block.address, +1);
+        for (Account* account : accounts_) account->add(block);
+    }
+
+    Py_ALWAYS_INLINE inline void erase(uintptr_t address) noexcept {
+        const Block block = blocks_.take(address);
+        if (!block.address) return;
+        occupy(address, -1);
+        for (Account* account : accounts_) account->remove(block);
+    }
+
+    void occupy(uintptr_t address, int change) noexcept {
+        auto& count = occupancy_[bucket_of(address)];
+        count.store(count.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
+    }
+
+    void update_threshold() noexcept {
+        uint64_t least = UINT64_MAX;
+        for (const Account* account : accounts_) least = std::min(least, account->min_bytes);
+        min_bytes_.store(least, std::memory_order_relaxed);
+    }
+
+    // Written under the lock, read without it.
+    std::atomic<uint64_t> min_bytes_{UINT64_MAX};
+    std::atomic<uint32_t> occupancy_[1 << kOccupancyBits] = {};  // live blocks by address hash
+
+    SpinLock lock_;
+    uint64_t last_serial_ = 0;
+    FlatMap<Block> blocks_;
+    std::vector<Account*> accounts_;
+    SiteTable sites_;
+};
+
+// Only recorder.pyx includes this file.
+LiveBlocks& LiveBlocks::instance = *new LiveBlocks;
+
+}  // namespace tensorscope

@@ -1,0 +1,199 @@
+"""What an adapter can see of a capture in progress, and add to it."""
+
+from __future__ import annotations
+
+import os.path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorscope._native.heap.memory import Memory
+from tensorscope._native.heap.table import Heap
+from tensorscope.adapters.base.mappings import Mappings
+from tensorscope.adapters.base.pointers import Route, follow, routes_from
+from tensorscope.adapters.base.stored import stored_attributes, type_name
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.errors import UnsupportedError
+from tensorscope.model.findings import Holder
+from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
+
+if TYPE_CHECKING:
+    from tensorscope.adapters.base.heap import HeapAdapter, Reader
+
+# All else that a library raises is survived, even a panic in Rust, which is no Exception.
+FATAL = (MemoryError, KeyboardInterrupt, SystemExit)
+# A search for an owner costs up to a millisecond, so a kind of struct that has none is given up on.
+_SEARCHES_PER_SIGNATURE = 3
+
+
+class Claim(NamedTuple):
+    """A node uses memory that it may not own."""
+
+    node: int
+    device: str
+    address: int
+    nbytes: int
+    library: str
+    exact: bool  # whether this is the whole allocation
+    settled: bool  # whether the node is already linked to the memory's owner
+    leak: bool  # whether native code must hold the memory if nothing else claims it
+
+
+class Scene:
+    def __init__(self, heap: Heap, memory: Memory, namespace: dict[str, Any]) -> None:
+        self.heap = heap
+        self.memory = memory
+        self.namespace = namespace
+        self.adapters: list[HeapAdapter] = []
+        self.holders: dict[Holder, int] = {}
+        self.claims: list[Claim] = []
+        self.notes: dict[str, None] = {}
+        self.unread_packages: set[str] = set()  # those whose adapters could not even start
+        # Names in the namespace that are not the user's variables.
+        self.reserved_names: set[str] = set()
+        self.lent: dict[int, int] = {}  # see `HeapAdapter.lending`
+        self.has_magics = False
+        self.caller: tuple[int, CodeType] | None = None  # the frame that called us
+        self._owner_routes: dict[object, list[Route | None]] = {}
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    @contextmanager
+    def tolerating(self, adapter: HeapAdapter | type[HeapAdapter]) -> Iterator[None]:
+        try:
+            yield
+        except FATAL:
+            raise
+        except BaseException as error:
+            self._note_failure(adapter, error)
+
+    def read_each(self, adapter: HeapAdapter, read: Reader, nodes: list[int]) -> None:
+        """One object that cannot be read costs none of the others."""
+        object_of = self.heap.object
+        for node in nodes:
+            try:
+                read(node, object_of(node))
+            except FATAL:
+                raise
+            except BaseException as error:
+                self._note_failure(adapter, error)
+
+    def _note_failure(self, adapter: HeapAdapter | type[HeapAdapter], error: BaseException) -> None:
+        if isinstance(error, UnsupportedError):
+            self.note(str(error))
+            return
+        self.note(
+            f"Some {adapter.library} objects could not be read ({type_name(type(error))}) in "
+            f"{title_of(adapter.library, adapter.module)}, "
+            "so memory that they hold may be missing or shown as native."
+        )
+
+    @cached_property
+    def mappings(self) -> Mappings:
+        return Mappings()
+
+    # Holders
+
+    def holder(self, holder: Holder) -> int:
+        if holder not in self.holders:
+            self.holders[holder] = self.heap.virtual(Kind("", Role.HOLDER))
+        return self.holders[holder]
+
+    def reassign(self, parent: object, name: str, holder: Holder, expression: str) -> None:
+        """Move the reference in a dict's entry, or in an object's attribute, to a holder."""
+        entries = parent if type(parent) is dict else stored_attributes(parent)
+        target = self.heap.find(id(entries[name])) if name in entries else None
+        if target is None:
+            return
+        for container in (entries, parent):
+            source = self.heap.find(id(container))
+            if source is not None and self.heap.cut(source, target):
+                self.heap.link(self.holder(holder), target, expression)
+                return
+
+    # Hidden references
+
+    def hold(self, source: int, target: object, step: str, position: int = NO_POSITION) -> int:
+        """Record a counted reference that the collector may not see. Returns the target's node."""
+        node = self.heap.node(target)
+        if self.heap.cut(source, node):
+            self.heap.link(source, node, step, 0, position)
+        else:
+            self.heap.explain(node)
+            self.heap.link(source, node, step, HIDDEN, position)
+        return node
+
+    def claim(
+        self,
+        node: int,
+        device: str,
+        address: int,
+        nbytes: int,
+        library: str,
+        *,
+        exact: bool,
+        owner: int | None = None,
+        leak: bool = False,
+    ) -> None:
+        """Record that a node uses this memory, and keeps `owner` alive for it if that is known."""
+        if owner is not None:
+            self.heap.link(node, owner, "", HIDDEN | INFERRED | VIEW)
+        if address and nbytes:
+            claim = Claim(node, device, address, nbytes, library, exact, owner is not None, leak)
+            self.claims.append(claim)
+
+    def find_owner(
+        self,
+        struct: int,
+        device: str,
+        data: int,
+        signature: object,
+        widths: tuple[int, ...] = (4, 8, 2),
+    ) -> int | None:
+        """The node that a native struct refers to for the sake of the memory at `data`.
+
+        This accounts for one reference to it. Structs with the same `signature` are laid out
+        alike, so the route that led to an owner once is tried first. `widths` says how many words
+        to search at each depth.
+        """
+        tried = self._owner_routes.setdefault(signature, [])
+        for route in tried:
+            if route is not None:
+                owner = self._owner_at(follow(self.memory, struct, route), data, device)
+                if owner is not None:
+                    return owner
+        if tried.count(None) < _SEARCHES_PER_SIGNATURE:
+            for route, address in routes_from(self.memory, struct, widths):
+                owner = self._owner_at(address, data, device)
+                if owner is not None:
+                    tried.append(route)
+                    return owner
+            tried.append(None)
+        return None
+
+    def _owner_at(self, address: int, data: int, device: str) -> int | None:
+        node = self.memory.exporter_at(address, data)
+        if node is not None:
+            self.heap.explain(node)
+            return node
+        found = (adapter.owner_at(address, data, device) for adapter in self.adapters)
+        return next((node for node in found if node is not None), None)
+
+    # Descriptions
+
+    def cell_of(self, filename: str) -> int | None:
+        cells = (adapter.cell_of(filename) for adapter in self.adapters)
+        return next((cell for cell in cells if cell is not None), None)
+
+    def place_of(self, code: CodeType) -> str:
+        """`In[6]`, or a file's name."""
+        cell = self.cell_of(code.co_filename)
+        return os.path.basename(code.co_filename) if cell is None else f"In[{cell}]"
+
+    def describe_code(self, code: CodeType) -> str:
+        """`train() in In[6]`."""
+        place = self.place_of(code)
+        return place if code.co_name == "<module>" else f"{code.co_name}() in {place}"

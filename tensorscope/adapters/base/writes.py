@@ -1,0 +1,273 @@
+"""The contract between a statement and the library whose object it writes to."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.base.stored import base_classes, own_members, type_name
+from tensorscope.adapters.base.strides import Layout
+from tensorscope.model.writes import MASK, NO_INDEX, Reason, Undecided, Verdict
+
+Setter = Literal["writes", "rebinds"]
+OBJECT_ELEMENTS = "its elements are Python objects, whose own operators would run"
+_WHOLE_TARGET = "The index could not be narrowed down, so the write counts as one to every element."
+
+
+class NotAWrite(Exception):
+    pass
+
+
+class Operand(NamedTuple):
+    """A value that the write reads. `sample` is a scalar, or a tiny array of its dtype."""
+
+    sample: Any
+    shape: tuple[int, ...] = ()
+    requires_grad: bool = False
+    target: Target | None = None
+    is_exact: bool = False  # the sample is the value itself
+
+
+class Extent(NamedTuple):
+    """The shape of an array, a series or a list."""
+
+    shape: tuple[int, ...]
+    labels: Any = None  # a series' index, by which pandas aligns it
+    is_list: bool = False
+
+
+class Input(NamedTuple):
+    """An array that the statement names, other than as its target, and what reads it."""
+
+    target: Target
+    operation: str  # the name of an operator or function; "" for the write itself
+    on_left: bool = True
+    other_requires_grad: bool | None = None  # of an operator's other side, if that is known
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    # "any" is a write to every element; "function" is a call that has the target as an argument.
+    how: Literal["any", "operator", "assign", "method", "function"]
+    name: str = ""  # an operator's name in the operator module, or a method's or function's
+    index: object = NO_INDEX
+    operands: Sequence[Operand | None] = ()  # None stands for one that could not be checked
+    operand_nodes: Sequence[object] = ()  # where each of them is in the statement
+    value_extent: Extent | None = None  # of what is assigned, or of an operator's right side
+    index_extents: Mapping[int, Extent] = field(default_factory=dict)  # by position in the index
+    inputs: Sequence[Input] = ()
+    calls_user_code: bool = False
+    # A call's arguments as literals, with DATA for the others.
+    arguments: tuple[object, ...] = ()
+    keywords: Mapping[str, object] = field(default_factory=dict)
+    function: Any = None
+    is_out: bool = False  # the target is the function's `out`
+    earlier: Sequence[Write] = ()  # in a chain of calls on the same target
+    is_followed: bool = False  # by another write, as the first of x.relu_().add_(1) is
+    to_local: bool = False  # the target is a variable of the calling function
+
+    @property
+    def value(self) -> Operand | None:
+        return self.operands[0] if self.operands else None
+
+    @property
+    def is_whole_operator(self) -> bool:
+        """As in `x += 1`, which binds the name to whatever the operator returns."""
+        return self.how == "operator" and self.index is NO_INDEX
+
+    @property
+    def method(self) -> str:
+        """The target's method through which Python would make the write."""
+        if self.how == "operator":
+            return f"__i{self.name.rstrip('_')}__"
+        return self.name if self.how == "method" else "__setitem__"
+
+
+class Exclusive(NamedTuple):
+    """An array that is the only user of its memory. Equal ones can stand in for each other."""
+
+    type: type
+    dtype: object
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+class Region(NamedTuple):
+    device: str
+    footprint: Footprint
+    array: object  # through which these bytes are written
+
+
+class Wording(NamedTuple):
+    """The statement's text, for a fix to be made from."""
+
+    statement: str
+    target: str
+    key: str  # empty unless the statement indexes the target just once
+    value: str
+    imports: Callable[[str], str]  # gives the line that imports a module, if one is needed
+
+
+@dataclass(slots=True)
+class Plan:
+    """What would happen. The regions are the existing bytes that would change."""
+
+    regions: list[Region] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    checked: bool = True  # whether the right-hand side is known to be accepted
+    # A copy of the target cures neither of these, but computing out of place may.
+    refuses_operand: bool = False
+    spoils_own_graph: bool = False
+    copy: str = ""  # the step that copies the target
+    overlapping: list[object] = field(default_factory=list)  # nodes of operands to clone first
+    version_counter: int | None = None  # the identity of the one that it raises
+    changes_object: bool = False  # whoever holds the target sees it, even if it is copied
+    # Objects within the target that get new memory. Whoever holds one of them sees that.
+    refilled: list[object] = field(default_factory=list)
+    causes: list[object] = field(default_factory=list)  # objects that make the library copy
+    # If it has no regions: the arrays that the write is about, where the target has others too.
+    data: Sequence[object] = ()
+    needs_sole_reference: bool = False
+    # Attributes through which the library refers to the target's memory for its own purposes.
+    bookkeeping: tuple[str, ...] = ()
+    fix: Callable[[Wording], str | None] | None = None  # for a refusal that no copy would cure
+
+    def add(self, verdict: Verdict, text: str) -> Plan:
+        self.reasons.append(Reason(verdict, text))
+        return self
+
+    def has(self, *verdicts: Verdict) -> bool:
+        return any(reason.verdict in verdicts for reason in self.reasons)
+
+    def refuse_operand(self, text: str) -> None:
+        self.refuses_operand = True
+        self.add("forbidden", text)
+
+    def add_incurable(self, verdict: Verdict, text: str) -> None:
+        """A reason that would hold for a copy of the target too, so that copying is no fix."""
+        self.copy = ""
+        self.add(verdict, text)
+
+    def cover(self, array: object, layout: Layout, index: object, device: str = "cpu") -> None:
+        """Add the regions that an index selects."""
+        pieces = layout.pieces(index)
+        if pieces is None:
+            pieces = [layout]
+            self.notes.append(_WHOLE_TARGET)
+        self.regions += [Region(device, piece.footprint(), array) for piece in pieces]
+
+    def include(self, part: Plan) -> None:
+        """Add another write that the same statement makes."""
+        self.regions += [region for region in part.regions if not self._covers(region)]
+        self.reasons += part.reasons
+        self.notes += part.notes
+        self.overlapping += part.overlapping
+        self.checked &= part.checked
+        self.copy = part.copy and self.copy
+        self.refuses_operand |= part.refuses_operand
+        self.spoils_own_graph |= part.spoils_own_graph
+
+    def _covers(self, region: Region) -> bool:
+        return any(
+            each.array is region.array
+            and each.footprint.overlap(region.footprint) == region.footprint.nbytes
+            for each in self.regions
+        )
+
+
+class Target:
+    """An array or table, or a view of one that exists only in this analysis."""
+
+    # Whether `ndarray += this` calls this library's operator, and not NumPy's.
+    outranks_numpy: ClassVar[bool] = False
+    # For each attribute that can be assigned: whether that writes elements, or only rebinds it.
+    setters: ClassVar[Mapping[str, Setter]] = {}
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def attribute(self, name: str) -> object:
+        """Another Target over the same object, or a stored object. LookupError if it is unknown."""
+        raise LookupError(name)
+
+    def item(self, index: object) -> object:
+        """As `attribute`, for an index that is not the last step of the write."""
+        raise LookupError(index)
+
+    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+        """What a method would give for these literals. LookupError if only running would show."""
+        raise LookupError(name)
+
+    def setter(self, name: str) -> Setter | None:
+        return self.setters.get(name)
+
+    def stores_object_at(self, index: object) -> bool:
+        """Whether `item` gives a Python object, whose own in-place operator would be called."""
+        return False
+
+    def is_mask(self) -> bool:
+        return False
+
+    def operand(self) -> Operand | None:
+        return None
+
+    def extent(self) -> Extent | None:
+        operand = self.operand()
+        return None if operand is None else Extent(operand.shape)
+
+    def data(self) -> Sequence[object]:
+        """The arrays of a table's values, as against those of its labels."""
+        return ()
+
+    def plan(self, write: Write) -> Plan:
+        """Raises Undecided, or NotAWrite for a method that writes nothing."""
+        raise NotImplementedError
+
+
+class Copy(Target):
+    """A temporary copy in the middle of a statement. A write to it is lost."""
+
+    def __init__(self, original: Target, reason: str) -> None:
+        super().__init__(None)
+        self._original, self._reason = original, reason
+
+    def attribute(self, name: str) -> object:
+        raise Undecided(f"a copy's `.{name}` takes code to find: name it first")
+
+    def item(self, index: object) -> object:
+        return self
+
+    def plan(self, write: Write) -> Plan:
+        if write.how == "method":
+            self._original.plan(write)  # raises if the method writes nothing
+        return Plan().add("copies", self._reason)
+
+
+def picked_by_data(array: Target, index: object) -> Target:
+    """The result of an index that is not basic."""
+    parts = index if type(index) is tuple else (index,)
+    if not any(part is MASK or type(part) is list for part in parts):
+        raise Undecided("indexing with data gives a copy or a view, and only running shows which")
+    return Copy(array, "a mask or list as index gives a copy, so the write is lost: index once")
+
+
+def require_plain_attributes(value: object) -> None:
+    """Any of its classes, even a mixin that comes last, may intercept every attribute."""
+    for cls in base_classes(type(value)):
+        get = own_members(cls).get("__getattribute__")
+        if get is not None and type(get) is not types.WrapperDescriptorType:
+            raise Undecided(f"{type_name(cls)} has its own `__getattribute__`, which would run")
+
+
+def require_inherited(value: object, base: type, *names: str) -> None:
+    """A subclass's own method could do anything."""
+    for cls in base_classes(type(value)):
+        if cls is base:
+            return
+        for name in names:
+            if name in own_members(cls):
+                raise Undecided(f"{type_name(cls)} has its own `{name}`, which only running shows")

@@ -1,0 +1,71 @@
+"""Which of IPython's cells a file name stands for."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensorscope._native.tensor import records
+from tensorscope.adapters.ipython.shell import active_shell
+
+# In a terminal. A kernel names each file by its source alone.
+_NUMBERED = re.compile(r"<ipython-input-(\d+)-")
+
+
+def cell_numbers(shell: Any) -> Mapping[str, int]:
+    """By file name, the latest cell to have run under it. Cells with the same source share one."""
+    numbers: Mapping[str, int] | None = getattr(shell.compile, "_filename_map", None)
+    if numbers is not None:
+        return numbers
+    inputs = tuple(shell.history_manager.input_hist_parsed)
+    return _matched_by_source(inputs, len(_compiled_sources()))
+
+
+def _compiled_sources() -> dict[str, tuple[int, float, list[str], str]]:
+    """IPython 7 keeps no numbers, only each file's size, time, lines and name."""
+    return getattr(linecache, "_ipython_cache", {})
+
+
+@functools.lru_cache(maxsize=1)
+def _matched_by_source(inputs: tuple[str, ...], file_count: int) -> dict[str, int]:
+    latest = {"\n".join(source.splitlines()): number for number, source in enumerate(inputs)}
+    numbers, number = {}, 0
+    for _, _, lines, file in sorted(_compiled_sources().values(), key=lambda entry: entry[1]):
+        if stated := _NUMBERED.match(file):
+            number = int(stated[1])
+        else:
+            # What is not in the history, as a cell magic's body, belongs to the cell before it.
+            number = latest.get("".join(lines).rstrip("\n"), number)
+        numbers[file] = number
+    return numbers
+
+
+# What `%time` and `%%time` compile their statements as.
+TIMED_FILES = ("<timed exec>", "<timed eval>")
+
+
+def running_cell() -> int | None:
+    shell = active_shell()
+    return None if shell is None else shell.displayhook.prompt_count
+
+
+def file_of(source: str) -> str:
+    """The name that a cell which is about to run within another will get."""
+    shell = active_shell()
+    name = shell.compile.get_code_name(source, shell.transform_cell(source), shell.execution_count)
+    return str(name)
+
+
+def has_run(source: str) -> bool:
+    return source.rstrip("\n") in active_shell().history_manager.input_hist_raw
+
+
+def cell_of(file: str) -> int | None:
+    shell = active_shell()
+    return None if shell is None else cell_numbers(shell).get(file)
+
+
+records.find_cells_with(cell_of)

@@ -1,0 +1,20 @@
+"""The running shell."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tensorscope.adapters.base.stored import imported, stored_attributes
+
+
+def active_shell() -> Any:
+    """The running shell, or None."""
+    module = imported("IPython.core.interactiveshell")
+    shell_class = stored_attributes(module).get("InteractiveShell")
+    return None if shell_class is None else shell_class._instance
+
+
+def default_namespace() -> dict[str, Any]:
+    shell = active_shell()
+    return vars(sys.modules["__main__"]) if shell is None else shell.user_ns

@@ -1,0 +1,77 @@
+"""The memory history of torch's CUDA allocator. Nothing here initialises CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from tensorscope.adapters.base.allocator import Frame, Record, loaded
+from tensorscope.errors import UnsupportedError
+
+LIBRARY = "torch"
+
+
+def is_loaded() -> bool:
+    return loaded("torch.cuda", "memory") is not None
+
+
+class History:
+    """Keeps the history on, from whenever CUDA starts until `close()`.
+
+    A history that the user turned on is left as it is.
+    """
+
+    def __init__(self) -> None:
+        if loaded("torch._C", "_cuda_isHistoryEnabled") is None:
+            raise UnsupportedError("this build of torch has no CUDA")
+        self.failure: Exception | None = None
+        self._wanted = True
+        self._ours = False
+        loaded("torch.cuda", "_lazy_call")(self._enable)
+
+    def _enable(self) -> None:
+        try:
+            if self._wanted and not _is_recording():
+                # "state" keeps stacks for live blocks only, so the history does not grow.
+                _record("state", context="state", stacks="python", max_entries=1)
+                self._ours = True
+        except Exception as error:  # It would surface in the user's first CUDA call.
+            self.failure = error
+
+    def close(self) -> None:
+        self._wanted = False
+        if self._ours and _is_initialized():
+            _record(None)
+        self._ours = False
+
+
+def records(min_bytes: int) -> Iterator[Record]:
+    try:
+        if not (_is_initialized() and _is_recording()):
+            return
+    except RuntimeError:  # cudaMallocAsync and pluggable allocators have no history
+        return
+    for segment in loaded("torch.cuda.memory", "_snapshot")()["segments"]:
+        device = f"cuda:{segment['device']}"
+        for block in segment["blocks"]:
+            nbytes = block["requested_size"]
+            if block["state"] == "active_allocated" and nbytes >= min_bytes and block.get("frames"):
+                stack = tuple(Frame(f["filename"], f["line"], f["name"]) for f in block["frames"])
+                yield Record(device, block["address"], nbytes, stack, partial(_python_only, stack))
+
+
+def _python_only(stack: tuple[Frame, ...]) -> list[Frame]:
+    """A history of the user's own may hold C++ frames too."""
+    return [frame for frame in stack if frame.file.endswith((".py", ">"))]
+
+
+def _is_initialized() -> bool:
+    return is_loaded() and loaded("torch.cuda", "is_initialized")()
+
+
+def _is_recording() -> bool:
+    return bool(loaded("torch._C", "_cuda_isHistoryEnabled")())
+
+
+def _record(enabled: str | None, **options: object) -> None:
+    loaded("torch.cuda.memory", "_record_memory_history")(enabled, **options)

@@ -1,0 +1,152 @@
+"""torch's functions, modes and containers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
+from typing import Any
+
+from tensorscope.adapters.base.stored import base_classes, is_instance, stored_attributes
+from tensorscope.adapters.base.writes import Exclusive
+from tensorscope.adapters.torch.access import owner_counts
+from tensorscope.adapters.torch.structs import is_plain_allocation
+
+_CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
+
+
+@contextmanager
+def unobserved() -> Iterator[Any]:
+    """Gives torch, with every mode and subclass override switched off."""
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield torch
+
+
+def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
+    torch = sys.modules["torch"]
+    modes = (torch.no_grad, torch.enable_grad, torch.inference_mode)
+    return function() if any(function is mode for mode in modes) else None
+
+
+def defines(function: Any) -> bool:
+    return bool(_names_in(function, *_function_modules())) or _is_plain_layer(function)
+
+
+def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
+    if is_instance(function, sys.modules["torch"].nn.Module):
+        return stored_attributes(function).get("inplace") is True
+    names = _names_in(function, *_function_modules())
+    return bool(names) and (keywords.get("inplace") is True or names[0].endswith("_"))
+
+
+def updates_state(function: Any, arguments: dict[str, object]) -> bool:
+    torch = sys.modules["torch"]
+    if is_instance(function, torch.nn.Module):
+        return _overwrites_input(function) or any(map(_changes_itself, _layers_of(function)))
+    names = _names_in(function, *_function_modules())
+    if not names:
+        return False
+    if "batch_norm" in names[0] or "instance_norm" in names[0]:
+        if not _names_in(function, torch.nn.functional):
+            return True  # its arguments have no names
+        learns = arguments.get("training", arguments.get("use_input_stats", "instance" in names[0]))
+        return bool(learns) and arguments.get("running_mean") is not None
+    return names[0].startswith("embedding") and arguments.get("max_norm") is not None
+
+
+def _children_of(layer: object) -> list[object]:
+    return [
+        each for each in stored_attributes(layer).get("_modules", {}).values() if each is not None
+    ]
+
+
+def _layers_of(root: object) -> Iterable[object]:
+    found, pending = {}, [root]
+    while pending:
+        layer = pending.pop()
+        if id(layer) not in found:
+            found[id(layer)] = layer
+            pending += _children_of(layer)
+    return found.values()
+
+
+def _changes_itself(layer: object) -> bool:
+    state = stored_attributes(layer)
+    learns = state.get("training") is True and state.get("track_running_stats") is True
+    return learns or state.get("max_norm") is not None
+
+
+def _overwrites_input(layer: object) -> bool:
+    """In a Sequential, the input may get as far as the first layer that has parameters."""
+    if not is_instance(layer, sys.modules["torch"].nn.Sequential):
+        return stored_attributes(layer).get("inplace") is True
+    for child in _children_of(layer):
+        if _overwrites_input(child):
+            return True
+        if stored_attributes(child).get("_parameters"):
+            break
+    return False
+
+
+def is_initialiser(function: Any) -> bool:
+    return bool(_names_in(function, sys.modules["torch"].nn.init))
+
+
+def _function_modules() -> tuple[ModuleType, ...]:
+    torch = sys.modules["torch"]
+    return torch, torch.nn.init, torch.nn.functional, torch.linalg, torch.special, torch.fft
+
+
+def _names_in(function: Any, *modules: ModuleType) -> list[str]:
+    """Longest first, as torch.nn.init keeps old names without the underscore."""
+    names = (name for module in modules for name, each in vars(module).items() if each is function)
+    return sorted(names, key=len, reverse=True) if callable(function) else []
+
+
+def _is_plain_layer(function: Any) -> bool:
+    """One of torch's own layers that has no parameters, children or hooks, such as ReLU."""
+    nn = sys.modules["torch"].nn
+    if not is_instance(function, nn.Module) or not _names_in(type(function), nn):
+        return False
+    state = stored_attributes(function)
+    tables = ("_parameters", "_modules", "_forward_hooks", "_forward_pre_hooks")
+    return not any(state.get(name) for name in tables)
+
+
+def exclusive(tensor: Any) -> Exclusive | None:
+    with unobserved() as torch:
+        if type(tensor) is not torch.Tensor or tensor.is_nested:
+            return None
+        if not torch._C._has_storage(tensor):
+            return None
+        if owner_counts(tensor) != {"tensor": 1, "storage": 1}:
+            return None
+        if tensor.requires_grad or tensor.is_inference() or not tensor.is_contiguous():
+            return None
+        if not is_plain_allocation(torch._C._storage_address(tensor)):
+            return None
+        return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
+
+
+def member_of(value: Any, key: object, *, is_item: bool) -> Any:
+    nn = sys.modules["torch"].nn
+    if not is_instance(value, nn.Module):
+        raise LookupError(key)
+    state = stored_attributes(value)
+    members = {**state["_modules"], **state["_buffers"], **state["_parameters"]}
+    if is_item:
+        owner = next((c for c in base_classes(type(value)) if "__getitem__" in vars(c)), None)
+        if not any(owner is getattr(nn, name) for name in _CONTAINERS):
+            raise LookupError(key)
+        if type(key) is int:
+            is_list = owner is nn.ParameterList
+            return list(state["_parameters" if is_list else "_modules"].values())[key]
+    return members[key]
+
+
+def is_setter(method: Any) -> bool:
+    nn = sys.modules["torch"].nn
+    setters = [vars(getattr(nn, name))["__setitem__"] for name in _CONTAINERS]
+    return any(method is each for each in (nn.Module.__setattr__, nn.RNNBase.__setattr__, *setters))

@@ -1,5 +1,0 @@
-"""From the facts about a write to its verdict: who would see it, and what else holds the buffer."""
-
-from tensorscope.analysis.inplace.verdict import judge
-
-__all__ = ["judge"]

@@ -1,0 +1,1 @@
+"""`%%inplace`, which runs a cell and observes what each line allocates."""

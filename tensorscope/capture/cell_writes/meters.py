@@ -1,0 +1,72 @@
+"""Measure what is allocated between one call of `read` and the next."""
+
+from __future__ import annotations
+
+import tracemalloc
+from typing import NamedTuple, Protocol
+
+from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording, notes
+
+_MOST_EVENTS = 100_000
+
+
+class Allocated(NamedTuple):
+    allocated_bytes: int = 0
+    temporary_bytes: int = 0  # of those, what was freed again
+    allocations: int | None = 0  # None where they cannot be counted
+
+
+class Meter(Protocol):
+    def read(self) -> Allocated: ...
+
+    def stop(self) -> tuple[str, ...]:
+        """Returns notes on what it could not see."""
+
+
+def start_meter() -> Meter:
+    recording = Recording(DEFAULT_MIN_BYTES, max_events=_MOST_EVENTS)
+    if not any(note.startswith("numpy ") for note in notes()):
+        return _TrackingMeter(recording)
+    recording.stop()
+    return _TracemallocMeter()
+
+
+class _TrackingMeter:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def read(self) -> Allocated:
+        events = self._recording.take_events()
+        new = {block.serial: block.nbytes for freed, block in events if not freed}
+        temporary = sum(new.get(block.serial, 0) for freed, block in events if freed)
+        return Allocated(sum(new.values()), temporary, len(new))
+
+    def stop(self) -> tuple[str, ...]:
+        self._recording.stop()
+        return self._recording.usage().notes
+
+
+class _TracemallocMeter:
+    """It knows only levels, so it sees each line's peak and not its total."""
+
+    def __init__(self) -> None:
+        self._was_tracing = tracemalloc.is_tracing()
+        if not self._was_tracing:
+            tracemalloc.start()
+        self._level = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+
+    def read(self) -> Allocated:
+        level, peak = tracemalloc.get_traced_memory()
+        tracemalloc.reset_peak()
+        rise, self._level = peak - self._level, level
+        return (
+            Allocated(rise, min(peak - level, rise), None)
+            if rise >= DEFAULT_MIN_BYTES
+            else Allocated()
+        )
+
+    def stop(self) -> tuple[str, ...]:
+        if not self._was_tracing:
+            tracemalloc.stop()
+        return ("Measured with tracemalloc, which gives each line's peak and cannot see torch.",)

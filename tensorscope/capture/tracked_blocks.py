@@ -1,0 +1,79 @@
+"""Join what tracking recorded to the buffers that the walk found."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+from tensorscope._native.heap.reduce import Reduction
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.ipython.cells import running_cell
+from tensorscope.capture import tracking
+from tensorscope.model.events import TrackedBlock
+from tensorscope.model.findings import Site
+from tensorscope.model.graph import Kind, Role
+
+_UNREACHED = Kind("memory", Role.STORAGE, "memory that no Python object refers to")
+
+
+class TrackedBlocks:
+    """Create it before the walk. A block counts only if it lives through the whole capture."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._serials = {block.serial for block in tracking.live_blocks()}
+        self._blocks: list[TrackedBlock] = []
+        self._sites: dict[int, Site] = {}
+
+    def claim_unowned(self) -> None:
+        """Claim each block that no object is known to own, after the adapters have run.
+
+        Beside other claims, that gives their allocation's true size. Alone, it is a native leak.
+        """
+        live = tracking.live_blocks() if self._serials else ()
+        self._blocks = [block for block in live if block.serial in self._serials]
+        owned = {block.serial for block, _ in self._owners()}
+        for block in self._blocks:
+            if block.serial not in owned and block.library not in self._scene.unread_packages:
+                node = self._scene.heap.virtual(_UNREACHED)
+                _, device, address, nbytes, library, _ = block
+                self._scene.claim(node, device, address, nbytes, library, exact=True, leak=True)
+
+    def match(self) -> None:
+        """Find each block's buffer, once all claims are resolved."""
+        self._sites = {node: block.site for block, node in self._owners()}
+
+    def sites(self, reduction: Reduction) -> dict[int, Site]:
+        """By the reduced graph's nodes."""
+        kept = ((reduction.renumbered_node(node), site) for node, site in self._sites.items())
+        sites = {node: site for node, site in kept if node is not None}
+        return _first_sightings(reduction, sites) | sites
+
+    def _owners(self) -> Iterator[tuple[TrackedBlock, int]]:
+        by_device: dict[str, list[TrackedBlock]] = defaultdict(list)
+        for block in sorted(self._blocks, key=lambda block: block.address):
+            by_device[block.device].append(block)
+        for device, blocks in by_device.items():
+            # Each block's first byte is enough, and keeps the ranges disjoint.
+            starts = array("Q", (block.address for block in blocks))
+            ends = array("Q", (address + 1 for address in starts))
+            for index, node, _, _ in self._scene.heap.owners_within(device, starts, ends):
+                yield blocks[index], node
+
+
+def _first_sightings(reduction: Reduction, known: Container[int]) -> dict[int, Site]:
+    """For large buffers that no hook saw, the earlier cell in which a snapshot met them."""
+    smallest, cell = tracking.threshold(), running_cell()
+    if smallest is None or cell is None:
+        return {}
+    nodes = {}
+    for node, address, nbytes in zip(
+        reduction.buffer_nodes, reduction.buffer_addresses, reduction.buffer_sizes, strict=True
+    ):
+        if nbytes < smallest:
+            break
+        if address and node not in known:
+            nodes[address, nbytes, reduction.node_ids[node]] = node
+    seen = tracking.first_seen(nodes, cell)
+    return {nodes[key]: Site(cell=first, first_seen=True) for key, first in seen.items()}

@@ -1,0 +1,132 @@
+"""The globals that a later backward() would read, through the code that its graph holds.
+
+The heap's paths stop at a function's globals. These are the ones that must not.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from tensorscope.adapters import writes
+from tensorscope.adapters.base.samples import is_scalar
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.base.stored import (
+    base_classes,
+    is_instance,
+    own_members,
+    stored_attributes,
+)
+from tensorscope.model.graph import HIDDEN, INFERRED
+from tensorscope.model.writes import GLOBAL_STEP, Reason
+
+_MOST_OBJECTS = 100_000
+_LARGE = 1000  # of a container with more items, only those that can be called are searched
+_CONSTRUCTORS = ("__init__", "__new__")
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+
+
+def link_globals(scene: Scene) -> list[Reason]:
+    """Link each autograd node to the globals that its code names."""
+    callbacks = writes.backward_callbacks(scene)
+    nodes: dict[int, set[int]] = defaultdict(set)
+    for node, callback in callbacks:
+        nodes[id(callback)].add(node)
+    search = _Search(scene.namespace)
+    is_complete = search.run(callback for _, callback in callbacks)
+    for (name, address), functions in search.readers.items():
+        if (target := scene.heap.find(address)) is not None:
+            for node in {n for each in search.leading_to(functions) for n in nodes.get(each, ())}:
+                scene.heap.link(node, target, f"{GLOBAL_STEP}{name}>", HIDDEN | INFERRED)
+    text = "a later backward() runs code that reaches too much to check what it reads"
+    return [] if is_complete else [Reason("unknown", text)]
+
+
+class _Search:
+    """Objects go by their addresses, as hashing them could run the user's code."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+        self._parents: dict[int, list[int]] = {}
+        # For a global's name and value, the functions that name it.
+        self.readers: dict[tuple[str, int], list[int]] = defaultdict(list)
+
+    def run(self, starts: Iterable[object]) -> bool:
+        """Whether it came to an end."""
+        pending = list({id(each): each for each in starts}.values())
+        parents = self._parents = {id(each): [] for each in pending}
+        limit = _MOST_OBJECTS + 10 * len(pending)
+        while pending and len(parents) < limit:
+            parent = pending.pop()
+            for child in self._children(parent):
+                if id(child) not in parents:
+                    parents[id(child)] = []
+                    pending.append(child)
+                parents[id(child)].append(id(parent))
+        return not pending
+
+    def leading_to(self, addresses: list[int]) -> set[int]:
+        found, pending = set(addresses), list(addresses)
+        while pending:
+            new = set(self._parents[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found
+
+    def _children(self, value: Any) -> Iterable[object]:
+        if type(value) is FunctionType:
+            own = [value.__closure__, value.__defaults__, value.__kwdefaults__]
+            return [*filter(None, own), *self._globals_of(value)]
+        if is_instance(value, type):
+            return _members_of(value)
+        if value is self._namespace or type(value) is FrameType or is_instance(value, ModuleType):
+            return ()
+        referents = gc.get_referents(value)
+        return filter(callable if len(referents) > _LARGE else gc.is_tracked, referents)
+
+    def _globals_of(self, function: FunctionType) -> Iterator[object]:
+        if function.__globals__ is not self._namespace and _is_installed(function.__globals__):
+            return
+        names = _names_in(function.__code__)
+        tables = [function.__globals__]
+        for table in tables:  # it grows, since `config.mask` is a global of `config`
+            for name in names:
+                value = dict.get(table, name)
+                if is_instance(value, ModuleType):
+                    inner = stored_attributes(value)
+                    if not any(inner is each for each in tables):
+                        tables += [] if _is_installed(inner) else [inner]
+                elif not is_scalar(value):
+                    self.readers[name, id(value)].append(id(function))
+                    yield value
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """Attributes' names are among them."""
+    nested = (each for each in code.co_consts if type(each) is CodeType)
+    return set(code.co_names).union(*map(_names_in, nested))
+
+
+def _members_of(cls: type) -> Iterator[object]:
+    for base in base_classes(cls):
+        table = own_members(base)
+        name = table.get("__module__")
+        if type(name) is not str:  # native code defines it
+            continue
+        # A class from a namespace without a name claims to be a builtin.
+        module = None if name in ("__main__", "builtins") else sys.modules.get(name)
+        if module is None or not _is_installed(stored_attributes(module)):
+            yield from (member for key, member in table.items() if key not in _CONSTRUCTORS)
+
+
+def _is_installed(names: dict[str, Any]) -> bool:
+    """Whether these are a library's globals, which hold none of the user's arrays."""
+    path, name = dict.get(names, "__file__"), dict.get(names, "__name__")
+    if type(path) is str:
+        return "site-packages" in path or "dist-packages" in path or path.startswith(_STDLIB)
+    return type(name) is str and name in sys.builtin_module_names
