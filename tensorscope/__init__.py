@@ -5,12 +5,11 @@ In IPython or Jupyter, start with `%load_ext tensorscope` and `%mem`.
 
 from typing import Any
 
-from tensorscope.api.looking import refs, snapshot, why
+from tensorscope.api.looking import inplace, refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
 from tensorscope.api.remote import load, snapshot_workers
 from tensorscope.api.sanitizing import audit, guard
 from tensorscope.api.tracking import track
-from tensorscope.api.writes import inplace
 from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
 from tensorscope.model.writes import Affected

@@ -7,12 +7,11 @@
 #include <vector>
 
 #include "flat_map.hpp"
+#include "libraries.hpp"
 #include "sites.hpp"
 #include "timeline.hpp"
 
 namespace tensorscope {
-
-enum Library { kNumPy, kTorch, kTensorscope };
 
 struct Block {
     uintptr_t address;

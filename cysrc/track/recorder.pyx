@@ -41,7 +41,9 @@ cdef extern from "live_blocks.hpp" namespace "tensorscope":
         Text function
 
     cdef enum Library:
-        kTensorscope
+        kTensorscope, kLibraryCount
+
+    const char** kPackages
 
     cdef cppclass Block:
         uintptr_t address
@@ -104,7 +106,7 @@ cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
     void* next_code_dealloc
 
 
-cdef tuple LIBRARIES = ("numpy", "torch", "tensorscope")
+cdef tuple LIBRARIES = tuple([kPackages[index].decode() for index in range(<int>kLibraryCount)])
 
 # In front of every other hook, so as to see the very memory that the library is given.
 cdef int DEPTH = 0

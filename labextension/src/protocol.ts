@@ -41,6 +41,7 @@ const Overview = v.object({
       buffers: amount,
       other: amount,
       free: amount,
+      untouched: v.optional(flag),
     }),
   ),
   rows: v.array(
@@ -53,8 +54,11 @@ const Overview = v.object({
       exact: flag,
       why: text,
       fix: text,
+      advice: v.optional(text),
+      site: v.nullish(Site),
     }),
   ),
+  hint: v.optional(text),
   shownRows: amount,
   omittedRows: amount,
   tiles: v.array(
@@ -125,6 +129,7 @@ const Graph = v.object({
   kind: v.literal("graph"),
   target: text,
   holderCount: amount,
+  undrawnHolders: v.optional(amount),
   graph: Ownership,
   fix: v.nullable(text),
   advice: v.array(text),

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { bytes, shorten } from "../src/format";
 import { intersection } from "../src/views/buffer-map";
 import { roundTicks } from "../src/views/chart";
+import { remedyOf } from "../src/views/holder-table";
 import { timeScale } from "../src/views/timeline";
 
 test("sizes read as the kernel writes them", () => {
@@ -49,4 +50,12 @@ test("ranges that only touch do not overlap", () => {
     ),
     [[16, 20]],
   );
+});
+
+test("code and advice are told apart by the kernel, or by their look in older outputs", () => {
+  const row = { holder: 0, name: "d", kind: "variable", held: 1, frees: 1, exact: true, why: "" };
+  const fix = "d['my key'] = d['my key'].copy()";
+  assert.deepEqual(remedyOf({ ...row, fix, advice: "" }), { fix, advice: "" });
+  assert.deepEqual(remedyOf({ ...row, fix: "del d" }), { fix: "del d", advice: "" });
+  assert.deepEqual(remedyOf({ ...row, fix: "keep a copy" }), { fix: "", advice: "keep a copy" });
 });

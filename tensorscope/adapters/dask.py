@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.stored import imported, is_instance, stored_attributes, type_name
 from tensorscope.errors import Error, UsageError
 from tensorscope.model.findings import Holder
@@ -19,11 +20,8 @@ TASK_DEFINITION_STEP = ".run_spec"
 class DaskAdapter(HeapAdapter):
     """Every thread of a worker leads to its data. That is one holder, and is shown as one."""
 
-    library = "Dask"
-    module = "distributed.worker"
-
     def readers(self) -> Mapping[type, Reader]:
-        return {sys.modules[self.module].Worker: self._read_worker}
+        return {sys.modules[self.library.module].Worker: self._read_worker}
 
     def _read_worker(self, node: int, worker: object) -> None:
         heap, holder = self.scene.heap, self.scene.holder(DISTRIBUTED)
@@ -143,3 +141,6 @@ def _describe_failure(error: BaseException, timeout: float) -> str:
         return "cannot import tensorscope; install the client's version there"
     reason = str(error).partition("\n")[0].rstrip(".")
     return f"failed with {type_name(type(error))}: {reason}"
+
+
+LIBRARY = Library("Dask", "distributed.worker", heap=DaskAdapter)

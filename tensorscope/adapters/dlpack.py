@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tensorscope._native.heap.memory import open_capsule
 from tensorscope.adapters.base.devices import first_byte
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.errors import UnsupportedError
 from tensorscope.model.graph import Kind, Role
 
@@ -40,9 +41,6 @@ _DEVICES = {2: "cuda", 4: "opencl", 7: "vulkan", 8: "mps", 10: "cuda", 13: "cuda
 
 
 class DlpackAdapter(HeapAdapter):
-    library = "DLPack"
-    module = "sys"
-
     def readers(self) -> Mapping[type, Reader]:
         return {type(datetime.datetime_CAPI): self._read_capsule}
 
@@ -80,3 +78,6 @@ class DlpackAdapter(HeapAdapter):
     def _signed(self, address: int, count: int) -> tuple[int, ...]:
         words = self.scene.memory.words(address, count)
         return struct.unpack(f"{count}q", struct.pack(f"{count}Q", *words))
+
+
+LIBRARY = Library("DLPack", "sys", heap=DlpackAdapter)

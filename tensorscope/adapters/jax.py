@@ -1,4 +1,4 @@
-"""JAX. A jitted function shows its closure to the collector, so only arrays need help."""
+"""JAX, whose arrays never change, and each carry the traceback of their creation."""
 
 from __future__ import annotations
 
@@ -8,22 +8,20 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from tensorscope.adapters.base.allocator import Frame, Record, loaded
+from tensorscope.adapters.base.allocator import Allocator, Frame, Record
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
-from tensorscope.adapters.base.stored import is_instance
+from tensorscope.adapters.base.library import Library
+from tensorscope.adapters.base.stored import is_instance, loaded
 from tensorscope.adapters.base.strides import describe_layout
-from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Wording, Write
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Wording, Write, WriteRules
 from tensorscope.model.graph import Kind, Role
 from tensorscope.model.units import format_bytes
 from tensorscope.model.writes import Undecided
 
 
 class JaxAdapter(HeapAdapter):
-    library = "JAX"
-    module = "jax._src.array"
-
     def readers(self) -> Mapping[type, Reader]:
-        return {sys.modules[self.module].ArrayImpl: self._read_array}
+        return {sys.modules[self.library.module].ArrayImpl: self._read_array}
 
     def _read_array(self, node: int, array: Any) -> None:
         detail = describe_layout(str(array.aval.dtype), array.aval.shape)
@@ -33,18 +31,8 @@ class JaxAdapter(HeapAdapter):
             return
         # addressable_shards would cache new objects in the array.
         for shard in array._arrays:
-            (device,) = shard.sharding.device_set
-            name = "cpu" if device.platform == "cpu" else _gpu_name(device)
             address, nbytes = shard.unsafe_buffer_pointer(), shard.on_device_size_in_bytes()
-            self.scene.claim(node, name, address, nbytes, "jax", exact=True)
-
-
-def _gpu_name(device: Any) -> str:
-    platform = "cuda" if device.platform == "gpu" else device.platform
-    return f"{platform}:{device.local_hardware_id}"
-
-
-LIBRARY = "jax"
+            self.scene.claim(node, _device_of(shard), address, nbytes, "jax", exact=True)
 
 
 class _Identity:
@@ -134,3 +122,12 @@ def _functional_update(operator: str, source: Wording) -> str | None:
         return None
     array = source.target
     return f"{array} = {array}.at[{source.key}].{_UPDATES[operator]}({source.value})"
+
+
+LIBRARY = Library(
+    "JAX",
+    "jax._src.array",
+    heap=JaxAdapter,
+    allocator=Allocator(records=records),
+    writes=WriteRules(target_for),
+)

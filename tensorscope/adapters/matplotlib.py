@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import is_constructed
 from tensorscope.adapters.base.stored import imported
 from tensorscope.model.graph import Kind, Role
@@ -16,9 +17,6 @@ _REGISTRY = "matplotlib._pylab_helpers"
 
 
 class MatplotlibAdapter(HeapAdapter):
-    library = "matplotlib"
-    module = _REGISTRY
-
     def readers(self) -> Mapping[type, Reader]:
         agg = imported("matplotlib.backends._backend_agg")
         return {} if agg is None else {agg.RendererAgg: self._read_canvas}
@@ -38,6 +36,10 @@ class MatplotlibAdapter(HeapAdapter):
             heap.own(node, heap.origin("cpu", "matplotlib"), 0, pixels.nbytes)
 
 
-def close_figures() -> None:
-    if registry := imported(_REGISTRY):
-        registry.Gcf.destroy_all()
+def _close_figures() -> None:
+    sys.modules[_REGISTRY].Gcf.destroy_all()
+
+
+LIBRARY = Library(
+    "matplotlib", _REGISTRY, heap=MatplotlibAdapter, releases={"figures": _close_figures}
+)

@@ -9,21 +9,19 @@ from typing import Any
 
 from tensorscope._native.heap.memory import Memory, exported_span
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import Route, find_route, follow
 from tensorscope.model.graph import Kind, Role
 
 
 class PillowAdapter(HeapAdapter):
-    library = "Pillow"
-    module = "PIL._imaging"
-
     def readers(self) -> Mapping[type, Reader]:
-        return {type(sys.modules[self.module].new("L", (1, 1))): self._read_pixels}
+        return {type(sys.modules[self.library.module].new("L", (1, 1))): self._read_pixels}
 
     @functools.cached_property
     def _offsets(self) -> dict[bool, tuple[Route, Route, int]]:
         """By whether pixels have four bytes, as the lines of those have a table of their own."""
-        core, memory = sys.modules[self.module], self.scene.memory
+        core, memory = sys.modules[self.library.module], self.scene.memory
         return {False: _probe(core, memory, "L"), True: _probe(core, memory, "RGBA")}
 
     def _read_pixels(self, node: int, pixels: Any) -> None:
@@ -61,3 +59,6 @@ def _pixel_size(mode: str) -> int:
     if mode in ("1", "L", "P"):
         return 1
     return 2 if mode.startswith("I;16") else 4
+
+
+LIBRARY = Library("Pillow", "PIL._imaging", heap=PillowAdapter)

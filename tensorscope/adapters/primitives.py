@@ -7,17 +7,21 @@ A borrow, or a name for the Buffer that took no reference, only looks at it.
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tensorscope._native.heap.interpreter import tracked_instances
 from tensorscope._native.tensor import introspect, records
 from tensorscope._native.tensor.export import Export
+from tensorscope._native.tensor.foreign import Lease
 from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.base.allocator import Allocator, Owner
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import getter, is_instance, type_name
 from tensorscope.adapters.base.strides import Layout
-from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write, WriteRules
 from tensorscope.adapters.numpy.writes import ArrayTarget
 from tensorscope.model.findings import CountEvent, Site
 from tensorscope.model.graph import BORROWED, VIEW, Kind, Role
@@ -30,11 +34,8 @@ _nbytes_of = getter(Tensor, "nbytes")
 
 
 class PrimitivesAdapter(HeapAdapter):
-    library = "tensorscope"
-    module = "tensorscope.tensor"
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, scene: Scene, library: Library) -> None:
+        super().__init__(scene, library)
         self._counts: dict[int, int] = {}  # by the node of the Buffer object
         self._views: list[int] = []  # live handles and Buffers
 
@@ -105,7 +106,7 @@ class PrimitivesAdapter(HeapAdapter):
         else:
             # The lease on foreign memory ends with the count, so it is the count that holds it.
             for lease in gc.get_referents(buffer):
-                if type_name(type(lease)) == "Lease":
+                if type(lease) is Lease:
                     heap.cut(node, heap.node(lease))
             if dlpack is None:
                 found: int | None = heap.node(owner)
@@ -160,7 +161,7 @@ class PrimitivesAdapter(HeapAdapter):
     def _site(self, site: records.Site | None) -> Site | None:
         if site is None:
             return None
-        cell = self.scene.cell_of(site.file)
+        cell = self.scene.cells.get(site.file)
         return Site(site.file if cell is None else None, cell, site.line, site.function)
 
 
@@ -208,3 +209,21 @@ class _TensorTarget(ArrayTarget):
         if write.how in ("operator", "function"):
             plan.add("forbidden", "bfloat16 has no arithmetic")
         return plan
+
+
+def _owners(sizes: Container[int]) -> Iterator[Owner]:
+    for tensor in tracked_instances(Tensor):
+        if (
+            buffer := introspect.handle_facts(tensor).buffer
+        ) is not None and tensor.nbytes in sizes:
+            address = introspect.buffer_facts(buffer).address
+            yield Owner(address, tensor.nbytes, str(tensor.dtype), tensor.shape)
+
+
+LIBRARY = Library(
+    "tensorscope",
+    "tensorscope.tensor",
+    heap=PrimitivesAdapter,
+    allocator=Allocator(owners=_owners),
+    writes=WriteRules(target_for, is_mutator=lambda name, owner: name == "copy_from"),
+)

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
 from tensorscope._native.heap.memory import open_capsule, trusted_word, words_of
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.allocator import Allocator
+from tensorscope.adapters.base.heap import HIDES_ITS_SOURCE, HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import WORD, find_route
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import getter, imported, is_instance, type_name
-from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
+from tensorscope.model.graph import HIDDEN, VIEW, Kind, Role
+from tensorscope.model.steps import SUBJECT
 
 _BUFFER = Kind("Arrow buffer", Role.STORAGE)
 _OWNER_WIDTHS = (16, 8, 2)
@@ -33,12 +36,9 @@ class _Offsets(NamedTuple):
 
 
 class PyarrowAdapter(HeapAdapter):
-    library = "pyarrow"
-    module = "pyarrow.lib"
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._lib: Any = sys.modules[self.module]
+    def __init__(self, scene: Scene, library: Library) -> None:
+        super().__init__(scene, library)
+        self._lib: Any = sys.modules[self.library.module]
         # By the address of the C++ buffer: its node, whether it is from a pool, and a wrapper,
         # which keeps that address from being reused.
         self._buffers: dict[int, tuple[int, bool, object]] = {}
@@ -60,10 +60,6 @@ class PyarrowAdapter(HeapAdapter):
         if datasets := imported("pyarrow._dataset"):
             readers[datasets.InMemoryDataset] = self._read_opaque
         return {**readers, type(datetime.datetime_CAPI): self._read_capsule}
-
-    @classmethod
-    def return_free_memory(cls) -> None:
-        sys.modules[cls.module].default_memory_pool().release_unused()
 
     @functools.cached_property
     def _offsets(self) -> _Offsets:
@@ -89,7 +85,7 @@ class PyarrowAdapter(HeapAdapter):
 
     def _read_opaque(self, node: int, value: object) -> None:
         if self._buffers:
-            self.scene.note(f"An Arrow {type_name(type(value))} {HIDES_ITS_SOURCE}")
+            self.scene.remark(f"An Arrow {type_name(type(value))} {HIDES_ITS_SOURCE}")
 
     def _read_capsule(self, node: int, capsule: object) -> None:
         """The base of an array that to_pandas() or to_numpy() has allocated from a pool."""
@@ -239,3 +235,15 @@ def _pointer_word(base: Any) -> int:
     """The pointer is the first field that a blank instance leaves null, weak references aside."""
     words = enumerate(words_of(base.__new__(base)))
     return next(i for i, word in words if not word and i * WORD != base.__weakrefoffset__)
+
+
+def _release_pool() -> None:
+    sys.modules["pyarrow.lib"].default_memory_pool().release_unused()
+
+
+LIBRARY = Library(
+    "pyarrow",
+    "pyarrow.lib",
+    heap=PyarrowAdapter,
+    allocator=Allocator(return_free_memory=_release_pool),
+)

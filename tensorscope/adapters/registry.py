@@ -1,39 +1,44 @@
-"""Every adapter. To add one, write it beside these and list it here."""
+"""Every library that has an adapter. docs/architecture.md shows how to add one."""
 
 from __future__ import annotations
 
-from tensorscope.adapters.base.heap import HeapAdapter
-from tensorscope.adapters.dask import DaskAdapter
-from tensorscope.adapters.dlpack import DlpackAdapter
-from tensorscope.adapters.ipython.heap import IPythonAdapter
-from tensorscope.adapters.jax import JaxAdapter
-from tensorscope.adapters.matplotlib import MatplotlibAdapter
-from tensorscope.adapters.numpy.heap import NumpyAdapter
-from tensorscope.adapters.pandas.heap import PandasAdapter
-from tensorscope.adapters.pillow import PillowAdapter
-from tensorscope.adapters.polars.heap import PolarsAdapter
-from tensorscope.adapters.primitives import PrimitivesAdapter
-from tensorscope.adapters.pyarrow import PyarrowAdapter
-from tensorscope.adapters.sklearn import SklearnAdapter
-from tensorscope.adapters.stdlib import StdlibAdapter
-from tensorscope.adapters.torch import TorchAdapter
-from tensorscope.adapters.xarray import XarrayAdapter
+from importlib import import_module
+from traceback import walk_tb
 
-# Readers run in this order, so tensors are known before whatever may point to them.
-ADAPTERS: tuple[type[HeapAdapter], ...] = (
-    IPythonAdapter,
-    StdlibAdapter,
-    NumpyAdapter,
-    TorchAdapter,
-    PrimitivesAdapter,
-    PandasAdapter,
-    PyarrowAdapter,
-    PolarsAdapter,
-    JaxAdapter,
-    PillowAdapter,
-    SklearnAdapter,
-    XarrayAdapter,
-    MatplotlibAdapter,
-    DaskAdapter,
-    DlpackAdapter,
+from tensorscope.adapters.base.library import Library
+
+# Their readers run in this order, so that tensors are known before whatever may point to them.
+_ADAPTERS = (
+    "ipython",
+    "stdlib",
+    "numpy",
+    "torch",
+    "primitives",
+    "pandas",
+    "pyarrow",
+    "polars",
+    "jax",
+    "scipy",
+    "pillow",
+    "sklearn",
+    "xarray",
+    "matplotlib",
+    "dask",
+    "dlpack",
 )
+LIBRARIES: dict[str, Library] = {
+    name: import_module(f"{__package__}.{name}").LIBRARY for name in _ADAPTERS
+}
+
+
+def loaded_libraries() -> list[Library]:
+    return [library for library in LIBRARIES.values() if library.is_loaded()]
+
+
+def library_behind(error: BaseException) -> Library:
+    """The first whose adapter an exception's traceback enters, or else tensorscope itself."""
+    for frame, _ in walk_tb(error.__traceback__):
+        match frame.f_globals.get("__name__", "").split("."):
+            case ["tensorscope", "adapters", name, *_] if name in LIBRARIES:
+                return LIBRARIES[name]
+    return LIBRARIES["primitives"]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.stored import is_instance, stored_attributes
-from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write
+from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write, WriteRules
 from tensorscope.adapters.numpy.writes import ArrayTarget
 from tensorscope.model.writes import NO_INDEX, Undecided
 
@@ -68,3 +69,10 @@ def _plan_operator(write: Write, data: Any) -> Plan:
     if write.name in ("add", "sub") and value is not None and value.is_exact and value.sample != 0:
         return Plan().add("forbidden", "SciPy does not add a scalar to a sparse array")
     return Plan().add("copies", "SciPy builds a new array, and the name gets that")
+
+
+LIBRARY = Library(
+    "SciPy",
+    "scipy.sparse._base",
+    writes=WriteRules(target_for, is_mutator=lambda name, owner: name in _RESTRUCTURING),
+)

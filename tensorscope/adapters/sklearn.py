@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorscope.adapters.base.heap import HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.stored import imported, type_name
 from tensorscope.model.graph import Kind, Role
 
@@ -14,15 +15,12 @@ _VALUE_BYTES = 8
 
 
 class SklearnAdapter(HeapAdapter):
-    library = "scikit-learn"
-    module = "sklearn.base"
-
     def readers(self) -> Mapping[type, Reader]:
         self._trees = imported("sklearn.tree._tree")
         return {} if self._trees is None else {self._trees.Tree: self._read_tree}
 
     def roles(self) -> Mapping[type, Role]:
-        return {sys.modules[self.module].BaseEstimator: Role.STORE}
+        return {sys.modules[self.library.module].BaseEstimator: Role.STORE}
 
     def _read_tree(self, node: int, tree: Any) -> None:
         heap = self.scene.heap
@@ -31,3 +29,6 @@ class SklearnAdapter(HeapAdapter):
         if nbytes := tree.capacity * (self._trees.NODE_DTYPE.itemsize + values):
             # The nodes and the values lie apart, so there is no one address.
             heap.own(node, heap.origin("cpu", "sklearn"), 0, nbytes)
+
+
+LIBRARY = Library("scikit-learn", "sklearn.base", heap=SklearnAdapter)

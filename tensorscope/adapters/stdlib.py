@@ -26,6 +26,7 @@ from tensorscope._native.heap.labels import code_of
 from tensorscope._native.heap.memory import exported_span
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import WORD, first_field
 from tensorscope.adapters.base.stored import (
     getter,
@@ -35,7 +36,8 @@ from tensorscope.adapters.base.stored import (
     type_name,
 )
 from tensorscope.model.findings import TRACEBACK, Holder
-from tensorscope.model.graph import HIDDEN, SUBJECT, Kind, Role
+from tensorscope.model.graph import HIDDEN, Kind, Role
+from tensorscope.model.steps import SUBJECT
 from tensorscope.model.units import plural
 
 LAST_EXCEPTION = ("last_value", "last_exc", "last_traceback", "last_type")
@@ -45,9 +47,6 @@ _traceback_of = getter(BaseException, "__traceback__")
 
 
 class StdlibAdapter(HeapAdapter):
-    library = "standard library"
-    module = "sys"
-
     def readers(self) -> Mapping[type, Reader]:
         self._foreign_arrays: list[tuple[int, Footprint]] = []
         readers: dict[type, Reader] = {
@@ -200,6 +199,11 @@ def _describe_cache(cache: object) -> Kind:
     return Kind("lru_cache", Role.CACHE, detail, 0, info.currsize, info.maxsize is not None)
 
 
-def forget_last_exception() -> None:
+def _forget_last_exception() -> None:
     for name in LAST_EXCEPTION:
         vars(sys).pop(name, None)
+
+
+LIBRARY = Library(
+    "standard library", "sys", heap=StdlibAdapter, releases={"traceback": _forget_last_exception}
+)

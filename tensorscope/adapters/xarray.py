@@ -1,4 +1,4 @@
-"""xarray. The walk finds its arrays without help; this only keeps advice out of its insides."""
+"""xarray. The walk finds its arrays without help, and writes are passed on to them."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscope.adapters.base.heap import Describer, HeapAdapter
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.stored import is_instance, type_name
 from tensorscope.adapters.base.writes import (
     NotAWrite,
     Plan,
     Target,
     Write,
+    WriteRules,
     require_inherited,
     require_plain_attributes,
 )
@@ -23,9 +25,6 @@ from tensorscope.model.writes import DATA, NO_INDEX, Undecided
 
 
 class XarrayAdapter(HeapAdapter):
-    library = "xarray"
-    module = "xarray.core.dataset"
-
     def describers(self) -> Mapping[type, Describer]:
         xarray = sys.modules["xarray"]
         return dict.fromkeys((xarray.Dataset, xarray.DataArray), _describe)
@@ -156,3 +155,8 @@ class _DatasetTarget(Target):
             plan.include(_array_of(others.pop(name)).plan(write))
             _check_siblings(plan, others)
         return plan
+
+
+LIBRARY = Library(
+    "xarray", "xarray.core.dataset", heap=XarrayAdapter, writes=WriteRules(target_for)
+)

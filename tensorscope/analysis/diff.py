@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorscope._native.graph import weights
-from tensorscope.analysis.expressions import bounded_items, step_shape
+from tensorscope.analysis.expressions import bounded_items
+from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.overview import heaviest_place
-from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import NATIVE, Finding, Holder
-from tensorscope.model.graph import GRAPH_STEP
+from tensorscope.model.steps import GRAPH_STEP, step_shape
 from tensorscope.model.units import format_bytes, plural
 
 # The interpreter's own caches, and a shell's history, come and go by less than this.
@@ -34,21 +35,21 @@ class Growth:
     count: int  # of buffers; 0 for Python objects
     bounded: bool  # whether what grew is a container that has a limit
     advice: str = ""
+    trail: Trail | None = None  # None for Python objects and for autograd graphs
 
 
-def _trails_by_place(trails: Trails, holders: set[Holder]) -> dict[_Place, Trail]:
-    ledger = trails.ledger
+def _trails_by_place(ledger: Ledger, holders: set[Holder]) -> dict[_Place, Trail]:
     return {
         (holder, trail.shape): trail
         for holder in holders
         for node in ledger.nodes_of(holder)
         if node != ledger.heap.garbage and ledger.held[node]
-        for trail in trails.to(ledger.buffers, node)
+        for trail in ledger.trails(ledger.buffers, node)
     }
 
 
-def _held(trails: Trails, figures: Sequence[int]) -> dict[Holder, int]:
-    return dict(zip(trails.ledger.heap.holders[:-1], figures, strict=False))
+def _held(ledger: Ledger, figures: Sequence[int]) -> dict[Holder, int]:
+    return {ledger.heap.holders[node]: figures[node] for node in ledger.heap.live_holders}
 
 
 def _sizes(trail: Trail | None) -> Counter[int]:
@@ -59,20 +60,36 @@ def _fill(trail: Trail | None) -> int:
     return bounded_items(trail.hops) if trail else 0
 
 
-def live_bytes(trails: Trails) -> int:
+def live_bytes(ledger: Ledger) -> int:
     """Leaves out garbage, which depends on when the collector last ran."""
-    ledger = trails.ledger
     return ledger.total(ledger.surviving().among(ledger.buffers))
 
 
-def growth_between(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    grown_bytes: int
+    growth: tuple[Growth, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(each.finding for each in self.growth)
+
+
+def compare(earlier: Ledger, later: Ledger) -> Comparison:
+    growth = tuple(growth_between(earlier, later).values())
+    notes = tuple(dict.fromkeys(earlier.heap.notes + later.heap.notes))
+    return Comparison(live_bytes(later) - live_bytes(earlier), growth, notes)
+
+
+def growth_between(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
     """Largest first."""
     growth = _buffer_growth(earlier, later) | _object_growth(earlier, later)
     return dict(sorted(growth.items(), key=lambda item: -item[1].finding.nbytes))
 
 
-def _buffer_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
-    held = _held(earlier, earlier.ledger.held), _held(later, later.ledger.held)
+def _buffer_growth(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
+    held = _held(earlier, earlier.held), _held(later, later.held)
     changed = {holder for holder in held[0] | held[1] if held[0].get(holder) != held[1].get(holder)}
     before, after = _trails_by_place(earlier, changed), _trails_by_place(later, changed)
     changes = {place: _sizes(after.get(place)) for place in before | after}
@@ -81,8 +98,8 @@ def _buffer_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
 
     # A second name for an old buffer is no growth. So trails share out only the sizes that are
     # new in the process, or that another trail has lost.
-    spare = Counter(later.ledger.heap.buffer_sizes)
-    spare.subtract(earlier.ledger.heap.buffer_sizes)
+    spare = Counter(later.heap.buffer_sizes)
+    spare.subtract(earlier.heap.buffer_sizes)
     for change in changes.values():
         spare.update(-change)
 
@@ -124,17 +141,20 @@ def _add_growth(
         site = larger.finding.site
     message = f"`{where}` grew by {format_bytes(nbytes)}, in {plural(count, 'buffer')}.{advice}"
     finding = Finding("growth", message, nbytes, (trail.named_holder,), site)
-    growth[place] = Growth(finding, where, count, bounded, advice)
+    growth[place] = Growth(
+        finding, where, count, bounded, advice, None if GRAPH_STEP in steps else trail
+    )
 
 
-def _object_growth(earlier: Trails, later: Trails) -> dict[_Place, Growth]:
-    before = _held(earlier, earlier.ledger.heap.node_object_bytes)
+def _object_growth(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
+    before = _held(earlier, earlier.heap.node_object_bytes)
     growth: dict[_Place, Growth] = {}
-    for node, holder in enumerate(later.ledger.heap.holders[:-1]):
-        nbytes = later.ledger.heap.node_object_bytes[node] - before.get(holder, 0)
+    for node in later.heap.live_holders:
+        holder = later.heap.holders[node]
+        nbytes = later.heap.node_object_bytes[node] - before.get(holder, 0)
         if nbytes >= _SMALLEST_OBJECT_GROWTH:
-            where, fill = heaviest_place(later.ledger, node)
-            fills = (heaviest_place(earlier.ledger, n)[1] for n in earlier.ledger.nodes_of(holder))
+            where, fill = heaviest_place(later, node)
+            fills = (heaviest_place(earlier, n)[1] for n in earlier.nodes_of(holder))
             bounded = fill > max(fills, default=0)
             message = f"`{where}` grew by {format_bytes(nbytes)} of Python objects."
             finding = Finding("object-growth", message, nbytes, (holder,))

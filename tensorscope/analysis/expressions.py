@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tensorscope.model.graph import HIDDEN, NO_POSITION, SUBJECT, VIEW, HeapGraph, Kind, Role
+from tensorscope.model.graph import HIDDEN, VIEW, HeapGraph, Kind, Role
+from tensorscope.model.steps import (
+    CELLS_STEP,
+    LOCALS_STEP,
+    SUBJECT,
+    any_item,
+    is_cell,
+    is_item,
+    is_unnamed_field,
+    key_of,
+    local_of,
+    step_shape,
+)
 
-_NAME_KEY = re.compile(r"\['(\w+)'\]")
-_INDEX = re.compile(r"\[\d+\]")
 _LONGEST_SHOWN = 14
 
 
@@ -21,6 +30,7 @@ class Hop(NamedTuple):
     text: str
     source: Kind
     target: Kind
+    node: int  # at which it ends
     edges: int  # how many edges of the path lie before its end
     varies: bool  # whether like paths take another item here
 
@@ -31,10 +41,9 @@ def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()
     source = heap.kind(heap.graph.source(edges[0]))
     behind_native_view = False
     for count, edge in enumerate(edges, 1):
-        target = heap.kind(heap.graph.target(edge))
-        text, position = heap.steps[heap.edge_steps[edge]], heap.edge_positions[edge]
-        if position != NO_POSITION:
-            text += f"[{position}]"
+        node = heap.graph.target(edge)
+        target = heap.kind(node)
+        text = heap.step(edge)
         flags = heap.graph.edge_flags(edge)
         if not hops and not text:
             text = f"<{target.type or target.role}>"
@@ -42,29 +51,29 @@ def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()
         elif behind_native_view:
             text = "" if flags & VIEW else f".<native>{text}"
         behind_native_view = not text and flags & HIDDEN != 0
-        hops.append(Hop(text, source, target, count, edge in varying))
+        hops.append(Hop(text, source, target, node, count, edge in varying))
         while len(hops) > 1 and (text := _join(heap, hops[-2], hops[-1])):
             last, first = hops.pop(), hops.pop()
-            hops.append(Hop(text, first.source, target, count, first.varies or last.varies))
+            hops.append(Hop(text, first.source, target, node, count, first.varies or last.varies))
         source = target
     return hops
 
 
 def _join(heap: HeapGraph, first: Hop, second: Hop) -> str:
     """The one step that Python has for these two, if there is one."""
-    if ".<cells>[" in first.text and second.text == ".cell_contents":
-        return first.text.replace("<cells>", "f_locals", 1)
-    if first.text.endswith(".f_locals") and second.text.startswith("["):
+    if is_cell(first.text) and second.text == ".cell_contents":
+        return first.text.replace(CELLS_STEP, LOCALS_STEP, 1)
+    if first.text == LOCALS_STEP and is_item(second.text):
         return first.text + second.text
-    key = _NAME_KEY.fullmatch(second.text)
+    key = key_of(second.text)
     # Through its class, one of these gives the function that it wraps.
     if key is None or second.target.type in ("staticmethod", "classmethod"):
         return ""
     is_table = first.text[1:] in heap.attribute_tables.get(first.source.role, ())
-    if is_table and first.source.role is Role.LAYER_LIST and key[1].isdigit():
-        return f"[{key[1]}]"
-    is_name = key[1].isidentifier() and not keyword.iskeyword(key[1])
-    return f".{key[1]}" if is_name and (is_table or first.text == ".__dict__") else ""
+    if is_table and first.source.role is Role.LAYER_LIST and key.isdigit():
+        return f"[{key}]"
+    is_name = key.isidentifier() and not keyword.iskeyword(key)
+    return f".{key}" if is_name and (is_table or first.text == ".__dict__") else ""
 
 
 def write(hops: Sequence[Hop], start: str | None = None) -> str:
@@ -87,9 +96,8 @@ def _start(hops: Sequence[Hop]) -> tuple[str, Sequence[Hop]]:
     if hops[0].text.startswith(("<", "sys.last_", "get_ipython().")):
         for index in range(len(hops) - 1, 0, -1):
             frame, text = hops[index].source, hops[index].text
-            if frame.role in (Role.FRAME, Role.WAITING_FRAME):
-                local = text.startswith(".f_locals") and _NAME_KEY.search(text)
-                name = f"local {local[1]}" if local else text.removeprefix(".")
+            if frame.role.is_frame:
+                name = f"local {local}" if (local := local_of(text)) else text.removeprefix(".")
                 return f"{frame}, {name}", hops[index + 1 :]
     return hops[0].text, hops[1:]
 
@@ -110,17 +118,9 @@ def summarise(hops: Sequence[Hop]) -> str:
 
 
 def _folded(hop: Hop) -> Hop:
-    if hop.text.startswith("gc.get_referents("):
+    if is_unnamed_field(hop.text):
         return hop._replace(text=".<field>")
-    if not hop.varies:
-        return hop
-    text = "[*]" if hop.text.startswith("[") else _INDEX.sub("[*]", hop.text, count=1)
-    return hop._replace(text=text)
-
-
-def step_shape(step: str) -> str:
-    """What steps have in common if they differ only in an index."""
-    return _INDEX.sub("[]", step)
+    return hop._replace(text=any_item(hop.text)) if hop.varies else hop
 
 
 def bounded_items(hops: Sequence[Hop]) -> int:

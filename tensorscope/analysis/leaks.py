@@ -8,14 +8,14 @@ from itertools import pairwise
 from statistics import median_low
 
 from tensorscope.analysis.diff import Growth, growth_between, live_bytes
-from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.units import format_bytes
 
 
 class Trend:
     """Each `Growth` has a finding of kind "leak", with the bytes for one run."""
 
-    def __init__(self, series: Sequence[Trails]) -> None:
+    def __init__(self, series: Sequence[Ledger]) -> None:
         steps = [growth_between(*pair) for pair in pairwise(series)]
         places = [place for place in steps[-1] if all(place in step for step in steps)]
         self._steady = [_steady([step[place] for step in steps]) for place in places]

@@ -11,9 +11,12 @@ from tensorscope._native.graph.dominators import Dominators
 from tensorscope._native.graph.index import Graph
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.ownership import Ownership
-from tensorscope._native.graph.paths import Reach
+from tensorscope._native.graph.paths import Reach, Shapes
+from tensorscope._native.graph.steps import StepTable
+from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import Holder, Site
 from tensorscope.model.graph import BORROWED, PACKAGED, Amount, HeapGraph, Origin, Role
+from tensorscope.model.steps import LOCALS_STEP, spellings
 
 
 def numbers(values: Iterable[int]) -> Numbers:
@@ -147,7 +150,29 @@ class Ledger:
 
     def surviving(self, cut: Iterable[int] = ()) -> Reach:
         """What would outlive a collection if these edges were cut."""
-        return Reach(self.graph, self.holders[:-1], BORROWED, cut=cut)
+        return Reach(self.graph, self.heap.live_holders, BORROWED, cut=cut)
+
+    def trails(
+        self, nodes: Numbers, holder: int, within: Reach | None = None, stops: Iterable[int] = ()
+    ) -> list[Trail]:
+        """From a holder to those of the nodes that it reaches, heaviest first."""
+        reach = Reach(self.graph, [holder], self.skip_for(holder), within=within, stops=stops)
+        return self.trails_along(reach, nodes, holder)
+
+    def trails_along(self, reach: Reach, nodes: Numbers, holder: int) -> list[Trail]:
+        shapes = Shapes(reach, self.heap.edge_steps, self.heap.edge_positions, self._step_table)
+        trails = [
+            Trail(self, holder, reach, shapes, shape, members)
+            for shape, members in shapes.group(nodes).items()
+            if members[0] != holder
+        ]
+        return sorted(trails, key=lambda trail: -trail.nbytes)
+
+    @cached_property
+    def _step_table(self) -> StepTable:
+        tables = [name for names in self.heap.attribute_tables.values() for name in names]
+        openers = {step for name in tables for step in spellings(f".{name}")}
+        return StepTable(self.heap.steps, {".__dict__", LOCALS_STEP, *openers})
 
     def with_role(self, *roles: Role) -> Numbers:
         wanted = bytes(kind.role in roles for kind in self.heap.kinds)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tensorscope.analysis.expressions import bounded_items, hops_of, summarise
 from tensorscope.analysis.findings import Suspect, fixes
 from tensorscope.analysis.findings.inquiry import SMALLEST
 from tensorscope.analysis.ledger import Ledger
-from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import is_mostly_objects
-from tensorscope.model.findings import OUT, TRACEBACK
-from tensorscope.model.graph import Role, Row
+from tensorscope.model.findings import OUT, TRACEBACK, Finding, Holder, Site
+from tensorscope.model.graph import Role
 from tensorscope.model.units import format_bytes, plural
 
 # Every library holds some small tables and megabytes of functions, which are no news.
@@ -22,43 +22,110 @@ _SMALLEST_OBJECTS = 100_000
 # So many of a holder's largest buffers tell who shares with it.
 _SAMPLE = 64
 _MOST_PARTNERS = 3
+_TRACKING_HINT = "To see the line that allocated each buffer, run `%track on` before allocating."
 # These are better known by their own type than by their largest buffer.
 _WHOLES = (Role.LAYER, Role.LAYER_LIST, Role.OPTIMIZER, Role.STORE)
 
 
-def overview(trails: Trails, suspects: Sequence[Suspect], limit: int) -> tuple[list[Row], int]:
-    """The largest rows, and how many holders were left out."""
-    ledger = trails.ledger
-    sizes = {holder: _sizes(ledger, holder) for holder in ledger.holders}
-    weights = [sizes[holder][0] + ledger.mapped_bytes_of(holder) for holder in ledger.holders]
-    holders = [
-        holder
-        for holder in ledger.holders
-        if weights[holder] >= (1 if _is_the_users(ledger, holder) else _SMALLEST_OF_A_LIBRARY)
-    ]
-    holders.sort(key=lambda holder: (*sizes[holder], weights[holder]), reverse=True)
-    least = min(sizes[holders[0]][0] // 10_000, _SMALLEST_OF_A_LIBRARY) if holders else 0
-    shown = [holder for holder in holders if weights[holder] >= least][:limit]
-    rows = [_row(trails, suspects, holder, *sizes[holder]) for holder in shown]
-    return rows, len(holders) - len(rows)
+class Bar(NamedTuple):
+    """What the memory of one device is made of, or else that of mapped "files"."""
+
+    place: str
+    total: int
+    buffers: int
+    exact: bool
+    other: int = 0
+    free: int = 0
+    has_allocator: bool = False  # whether a device's total is what its allocator has reserved
+    untouched: bool = False  # whether some of the buffers cannot be resident
 
 
-def _row(trails: Trails, suspects: Sequence[Suspect], holder: int, held: int, frees: int) -> Row:
-    ledger, named = trails.ledger, trails.ledger.heap.holders[holder]
-    suspect = next((each for each in suspects if holder in each.holders), None)
+class Row(NamedTuple):
+    """A holder in the overview. Its bytes include Python objects, if enough to matter."""
+
+    holder: Holder
+    node: int
+    held: int
+    frees: int
+    exact: bool
+    why: str
+    fix: str  # one line of code
+    advice: str  # in words, where there is no such line
+    site: Site | None  # of its largest buffer
+    tells: Finding | None  # one to which a paragraph would add nothing
+
+
+class Overview:
+    """A row is worked out when it is first asked for, since text shows fewer than a view."""
+
+    def __init__(self, ledger: Ledger, suspects: Sequence[Suspect]) -> None:
+        self._ledger, self._suspects = ledger, suspects
+        self._sizes = sizes = {holder: _sizes(ledger, holder) for holder in ledger.holders}
+        weights = [sizes[holder][0] + ledger.mapped_bytes_of(holder) for holder in ledger.holders]
+        holders = [
+            holder
+            for holder in ledger.holders
+            if weights[holder] >= (1 if _is_the_users(ledger, holder) else _SMALLEST_OF_A_LIBRARY)
+        ]
+        holders.sort(key=lambda holder: (*sizes[holder], weights[holder]), reverse=True)
+        least = min(sizes[holders[0]][0] // 10_000, _SMALLEST_OF_A_LIBRARY) if holders else 0
+        self._listed = [holder for holder in holders if weights[holder] >= least]
+        self._rows: list[Row] = []
+
+        self.holder_count = len(holders)
+        self.buffer_count = len(ledger.buffers)
+        self.bars = _bars(ledger)
+        self.findings = tuple(suspect.finding for suspect in suspects)
+
+    def rows(self, limit: int) -> list[Row]:
+        """The largest first."""
+        for holder in self._listed[len(self._rows) : limit]:
+            self._rows.append(_row(self._ledger, self._suspects, holder, *self._sizes[holder]))
+        return self._rows[:limit]
+
+    def hint(self, limit: int) -> str:
+        heap = self._ledger.heap
+        lacks_sites = any(row.site is None and row.held >= SMALLEST for row in self.rows(limit))
+        return _TRACKING_HINT if lacks_sites and heap.has_magics and not heap.is_tracking else ""
+
+
+def _bars(ledger: Ledger) -> list[Bar]:
+    """The host's first."""
+    heap, amounts = ledger.heap, ledger.amounts_by_place()
+    other, free = heap.remainder(amounts["cpu"].nbytes)
+    untouched = other < sum(heap.first_object_bytes)
+    host = Bar(
+        "cpu", heap.process.resident_bytes, *amounts.pop("cpu"), other, free, untouched=untouched
+    )
+    bars = [host]
+    for device in heap.process.devices:
+        amount, reserved = amounts.pop(device.device), device.reserved_bytes
+        unseen = max(device.allocated_bytes - amount.nbytes, 0)
+        free = reserved - device.allocated_bytes
+        bars.append(Bar(device.device, reserved, *amount, unseen, free, has_allocator=True))
+    return bars + [Bar(place, amounts[place].nbytes, *amounts[place]) for place in sorted(amounts)]
+
+
+def _row(ledger: Ledger, suspects: Sequence[Suspect], holder: int, held: int, frees: int) -> Row:
+    named, advice, tells = ledger.heap.holders[holder], "", None
     # A small finding would be a poor explanation of a large holder.
-    if suspect is not None and suspect.finding.nbytes >= held / 10:
-        fix, site = suspect.finding.fix or "", suspect.finding.site
-        why, fix = suspect.summary, fix if fix and "\n" not in fix else suspect.advice
+    suspect = next((each for each in suspects if holder in each.holders), None)
+    suspect = suspect if suspect and suspect.finding.nbytes >= held / 10 else None
+    if suspect is not None:
+        why, fix, site = suspect.summary, suspect.finding.fix or "", suspect.finding.site
+        if fix and "\n" not in fix:
+            tells = suspect.finding
+        else:
+            fix, advice = "", suspect.advice
     else:
         largest = ledger.reach(holder).among(ledger.buffers)[:1] if ledger.heap.sites else ()
         site = ledger.site_of(largest[0]) if largest else None
-        why, fix = _explain(trails, holder, held) if held else "", ""
-    if named in (OUT, TRACEBACK) and held >= SMALLEST and "free" not in fix:
-        fix = fixes.free(ledger.heap, named.kind)
+        why, fix = _explain(ledger, holder, held) if held else "", ""
+    if named in (OUT, TRACEBACK) and held >= SMALLEST and not (suspect and suspect.releases):
+        fix, advice, tells = fixes.free(ledger.heap, named.kind), "", None
     if mapped := ledger.mapped_bytes_of(holder):
         why = f"{why}; maps {format_bytes(mapped)} of files".removeprefix("; ")
-    return Row(named, held, frees, ledger.is_exact(holder), why, fix, site)
+    return Row(named, holder, held, frees, ledger.is_exact(holder), why, fix, advice, site, tells)
 
 
 def _is_the_users(ledger: Ledger, holder: int) -> bool:
@@ -106,12 +173,11 @@ def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, int]:
     return summarise(hops), bounded_items(hops)
 
 
-def _explain(trails: Trails, holder: int, held: int) -> str:
-    ledger = trails.ledger
+def _explain(ledger: Ledger, holder: int, held: int) -> str:
     object_bytes = held - ledger.held[holder]
     objects = f"{format_bytes(object_bytes)} of Python objects"
     if not is_mostly_objects(ledger.held[holder], object_bytes):
-        buffers = _explain_buffers(trails, holder)
+        buffers = _explain_buffers(ledger, holder)
         return f"{buffers}; {objects}" if object_bytes > held / 4 else buffers
     path = _heaviest_path(ledger, holder)
     if not path:
@@ -121,17 +187,17 @@ def _explain(trails: Trails, holder: int, held: int) -> str:
     return f"{objects}: {hops[-1].target}{place}"
 
 
-def _explain_buffers(trails: Trails, holder: int) -> str:
-    ledger, heap = trails.ledger, trails.ledger.heap
+def _explain_buffers(ledger: Ledger, holder: int) -> str:
+    heap = ledger.heap
     if ledger.freed[holder] < ledger.held[holder] / 2 and (sharing := _sharing(ledger, holder)):
         return sharing
-    found = trails.to(ledger.buffers, holder)
+    found = ledger.trails(ledger.buffers, holder)
     if not found:
         return ""
     top = found[0]
     value = top.hops[0].target
     if heap.holders[holder].kind == "variable":
-        if value.role in (Role.ARRAY, Role.PARAMETER, Role.TABLE):
+        if value.role.is_array:
             return str(value)
         if top.nbytes < ledger.held[holder] / 2 or value.role in _WHOLES:
             return f"{value} with {plural(sum(len(trail.members) for trail in found), 'buffer')}"

@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.findings import OUT, TRACEBACK
 from tensorscope.model.graph import Role
 
+# By the kind of `free`, what the user gives up.
+RELEASES = {
+    "out": "earlier results in Out and _",
+    "traceback": "%debug and %tb on the last exception",
+    "figures": "the open pyplot figures",
+    "cycle": "",
+}
 
-def predict(ledger: Ledger, kinds: Collection[str]) -> tuple[int, int]:
+
+class Release(NamedTuple):
+    kind: str
+    nbytes: int  # that it frees by itself
+    cost: str
+
+
+class ReleaseForecast(NamedTuple):
+    freed_bytes: int
+    object_bytes: int
+    releases: tuple[Release, ...]
+
+
+def forecast_release(ledger: Ledger, kinds: Collection[str]) -> ReleaseForecast:
+    """Together, the kinds end with a collection."""
+    each = tuple(Release(kind, sum(_predict(ledger, [kind])), RELEASES[kind]) for kind in kinds)
+    return ReleaseForecast(*_predict(ledger, {*kinds, "cycle"}), each)
+
+
+def _predict(ledger: Ledger, kinds: Collection[str]) -> tuple[int, int]:
     """The bytes of buffers, and of Python objects. Only "cycle" includes what is garbage now."""
     holders = ledger.nodes_of(OUT) if "out" in kinds else []
     holders = holders + (ledger.nodes_of(TRACEBACK) if "traceback" in kinds else [])

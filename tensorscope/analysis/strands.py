@@ -9,7 +9,7 @@ from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import Hop, hops_of
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.trails import Trail
 from tensorscope.model.graph import BORROWED, PACKAGED, Role
 
 # A graph within these limits is drawn whole, with every reference.
@@ -45,9 +45,8 @@ class Strand:
             yield from part.with_parts()
 
 
-def strands_to(trails: Trails, buffers: Numbers, holders: Sequence[int]) -> list[Strand]:
+def strands_to(ledger: Ledger, buffers: Numbers, holders: Sequence[int]) -> list[Strand]:
     """A holder that only borrows the buffers has strands too."""
-    ledger = trails.ledger
     leading = Reach(ledger.reverse, buffers, 0)
     owners = set(ledger.holders_of(buffers))
     searches = {
@@ -62,7 +61,7 @@ def strands_to(trails: Trails, buffers: Numbers, holders: Sequence[int]) -> list
     if len(buffers) <= _FEW_BUFFERS and (whole := _every_strand(ledger, buffers, searches)):
         return whole
 
-    found = [trails.along(search, buffers, holder) for holder, search in searches.items()]
+    found = [ledger.trails_along(search, buffers, holder) for holder, search in searches.items()]
     found = [each for each in found if each]
     shown = _clamp(_PATHS // max(len(found), 1), 2, _MOST_PATHS_OF_A_HOLDER)
     count = sum(min(len(each), shown) for each in found)

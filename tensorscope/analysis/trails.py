@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach, Shapes
-from tensorscope._native.graph.steps import StepTable
 from tensorscope.analysis.expressions import Hop, hops_of, summarise, write
-from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import INFERRED, VIEW, Kind, Role
 from tensorscope.model.units import format_bytes
+
+if TYPE_CHECKING:
+    from tensorscope.analysis.ledger import Ledger
 
 _COMPARED = 4  # members that are looked at to describe them all
 
@@ -120,31 +122,3 @@ class Trail:
                 edge = None if edge is None else self.reach.edge_to(self.ledger.graph.source(edge))
             if edge is not None:
                 yield edge
-
-
-class Trails:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        heap = ledger.heap
-        tables = [name for names in heap.attribute_tables.values() for name in names]
-        openers = {".__dict__", ".f_locals", *(f".{name}" for name in tables)}
-        openers.update(f"[{name!r}]" for name in tables)
-        self._steps = StepTable(heap.steps, openers)
-
-    def to(
-        self, nodes: Numbers, holder: int, within: Reach | None = None, stops: Iterable[int] = ()
-    ) -> list[Trail]:
-        """The trails from a holder to those of the nodes that it reaches, heaviest first."""
-        ledger = self.ledger
-        reach = Reach(ledger.graph, [holder], ledger.skip_for(holder), within=within, stops=stops)
-        return self.along(reach, nodes, holder)
-
-    def along(self, reach: Reach, nodes: Numbers, holder: int) -> list[Trail]:
-        heap = self.ledger.heap
-        shapes = Shapes(reach, heap.edge_steps, heap.edge_positions, self._steps)
-        trails = [
-            Trail(self.ledger, holder, reach, shapes, shape, members)
-            for shape, members in shapes.group(nodes).items()
-            if members[0] != holder
-        ]
-        return sorted(trails, key=lambda trail: -trail.nbytes)

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
-from tensorscope.analysis.expressions import hops_of, summarise, write
 from tensorscope.analysis.findings import fixes
+from tensorscope.analysis.findings.inquiry import Suspect
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.trails import Trail, Trails
-from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder, Path
-from tensorscope.model.graph import BORROWED, INFERRED, PACKAGED
+from tensorscope.analysis.trails import Trail
+from tensorscope.model.findings import OUT, TRACEBACK, Finding, Holder, Path
+from tensorscope.model.graph import BORROWED, PACKAGED
 
 MOST_PATHS = 50  # for each holder
-MOST_REFERRERS = 1000
 # A fix spares the holders that, together, keep no more than this share of its subject.
 _MOST_SPARED = 0.1
 # A share that three significant digits would not show.
@@ -33,6 +32,76 @@ class Subject:
     object_bytes: int = 0  # beside the buffers, if enough to matter
 
 
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """The first ten fields are those of `Why`."""
+
+    target: str
+    held_bytes: int
+    freed_bytes: int | None
+    exact: bool
+    holders: tuple[Holder, ...]
+    paths: tuple[Path, ...]
+    borrowers: tuple[Path, ...]
+    fix: str | None
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    advice: tuple[str, ...]
+    spared_bytes: int  # what is left after the fix and the advice
+    mapped_bytes: int
+    node: int
+    subject: Subject
+
+
+def explain(
+    ledger: Ledger,
+    suspects: Sequence[Suspect],
+    target: str,
+    node: int,
+    asked: int | None = None,
+    subject: Subject | None = None,
+) -> Explanation:
+    """`asked` is the holder that the question named, if it did."""
+    subject = subject or subject_of(ledger, node)
+    holders = sorted(ledger.holders_of(subject.nodes), key=lambda holder: holder != asked)
+    cuts, spared_bytes = _worth_cutting(ledger, subject.nodes, node)
+    code, advice = letting_go(ledger, sorted(cuts, key=lambda cut: cut != asked))
+    buffers = set(subject.nodes) if suspects else set()
+    related = (
+        each for each in suspects if asked in each.holders or not buffers.isdisjoint(each.buffers)
+    )
+    return Explanation(
+        target=target,
+        held_bytes=subject.nbytes,
+        freed_bytes=None if asked is None else ledger.freed[asked],
+        exact=ledger.are_exact(subject.nodes),
+        holders=ledger.named(holders),
+        paths=tuple(_paths_to(ledger, subject, holders)),
+        borrowers=tuple(_borrowed_paths(ledger, subject, holders)),
+        fix="\n".join(code) or None,
+        findings=tuple(each.finding for each in related),
+        notes=ledger.heap.notes,
+        advice=tuple(advice),
+        spared_bytes=spared_bytes,
+        mapped_bytes=weights.total(ledger.mapped_sizes, subject.nodes),
+        node=node,
+        subject=subject,
+    )
+
+
+def explain_holder(ledger: Ledger, suspects: Sequence[Suspect], holder: int) -> Explanation:
+    named, edges = ledger.heap.holders[holder], ledger.graph.edges(holder)
+    if named.kind == "variable":
+        value = ledger.graph.target(edges[0]) if edges else holder
+        return explain(ledger, suspects, named.name, value, holder)
+    reach, objects = ledger.reach(holder), ledger.heap.node_object_bytes
+    subject = Subject(reach.among(ledger.buffers), ledger.held[holder], True)
+    if not subject.nodes:
+        heaviest = sorted(reach.nodes()[1:], key=objects.__getitem__)[-1:]
+        subject = Subject(numbers(heaviest), sum(objects[node] for node in heaviest), False)
+    return explain(ledger, suspects, str(named), holder, holder, subject)
+
+
 def is_mostly_objects(buffer_bytes: int, object_bytes: int) -> bool:
     """Whether the buffers are too small a part of something to explain its size."""
     return buffer_bytes == 0 or object_bytes >= max(20 * buffer_bytes, 1_000_000)
@@ -45,56 +114,55 @@ def subject_of(ledger: Ledger, node: int) -> Subject:
     if weights.total(ledger.mapped_sizes, mappings) > 20 * max(nbytes, objects):
         return Subject(numbers([*buffers, *mappings]), nbytes, True)
     if not is_mostly_objects(nbytes, objects):
-        return Subject(buffers, nbytes, True, objects_beside(ledger, node, nbytes))
+        return Subject(buffers, nbytes, True, _objects_beside(ledger, node, nbytes))
     if mappings:
         return Subject(mappings, 0, True)
     return Subject(numbers([node]), objects + nbytes, False)
 
 
-def objects_beside(ledger: Ledger, node: int, buffer_bytes: int) -> int:
+def _objects_beside(ledger: Ledger, node: int, buffer_bytes: int) -> int:
     """A lower bound on the Python objects that a value holds, or 0 if they hardly add to it."""
     reached = Reach(ledger.graph, [node], BORROWED | PACKAGED).nodes()
     nbytes = max(weights.gather(ledger.heap.node_object_bytes, reached))
     return nbytes if node not in ledger.holders and nbytes >= max(buffer_bytes / 10, 1e6) else 0
 
 
-def paths_to(trails: Trails, subject: Subject, holders: Sequence[int]) -> list[Path]:
-    ledger = trails.ledger
+def _paths_to(ledger: Ledger, subject: Subject, holders: Sequence[int]) -> list[Path]:
     leading = ledger.leading_to(subject.nodes)
     paths = []
     for holder in holders:
         if ledger.heap.holders[holder] == OUT:
-            found = _trails_by_entry(trails, subject, holder, leading)
+            found = _trails_by_entry(ledger, subject, holder, leading)
         else:
-            found = trails.to(subject.nodes, holder, within=leading)
+            found = ledger.trails(subject.nodes, holder, within=leading)
         paths += [_path(trail, subject) for trail in found[:MOST_PATHS]]
     return paths
 
 
-def borrowed_paths(trails: Trails, subject: Subject, holders: Sequence[int]) -> list[Path]:
+def _borrowed_paths(ledger: Ledger, subject: Subject, holders: Sequence[int]) -> list[Path]:
     """The paths of those who can see the buffers but do not keep them alive."""
-    ledger = trails.ledger
     leading = Reach(ledger.reverse, subject.nodes, PACKAGED)
     paths = []
     for holder in ledger.holders if subject.is_buffers else ():
         if holder in leading and holder not in holders:
             reach = Reach(ledger.graph, [holder], PACKAGED, within=leading)
             paths += [
-                _path(trail, subject) for trail in trails.along(reach, subject.nodes, holder)[:1]
+                _path(trail, subject)
+                for trail in ledger.trails_along(reach, subject.nodes, holder)[:1]
             ]
     return paths
 
 
-def _trails_by_entry(trails: Trails, subject: Subject, out: int, leading: Reach) -> list[Trail]:
+def _trails_by_entry(ledger: Ledger, subject: Subject, out: int, leading: Reach) -> list[Trail]:
     """One search for each result, since each would keep the buffers if the others were gone."""
-    graph = trails.ledger.graph
+    graph = ledger.graph
     edges = [edge for edge in graph.edges(out) if graph.target(edge) in leading]
     first_edges = {graph.target(edge): edge for edge in reversed(edges)}
     found = []
     for edge in sorted(first_edges.values())[:MOST_PATHS]:
         others = (other for other in edges if other != edge)
         reach = Reach(graph, [out], BORROWED, within=leading, cut=others)
-        found += trails.along(reach, subject.nodes, out)[:1]
+        found += ledger.trails_along(reach, subject.nodes, out)[:1]
     return found
 
 
@@ -114,7 +182,7 @@ def _path(trail: Trail, subject: Subject) -> Path:
     )
 
 
-def worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[int], int]:
+def _worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[int], int]:
     """The holders to cut, those that name `target` first, and the bytes that the others keep.
 
     A list of losses shares a little with the model, which is no reason to delete the model.
@@ -161,31 +229,3 @@ def _advice(holder: Holder) -> str:
     if holder.kind == "thread":
         return f"let the call in thread {holder.name} return"
     return "find the extension that keeps a reference"
-
-
-def referrers_of(ledger: Ledger, node: int) -> tuple[list[Path], int]:
-    """A path that ends in each reference to a node, and how many were left out for the limit."""
-    heap, graph = ledger.heap, ledger.graph
-    synthetic = ledger.nodes_of(NATIVE) + ledger.nodes_of(CYCLE)
-    named = Reach(graph, [holder for holder in ledger.holders if holder not in synthetic], BORROWED)
-    anyhow = Reach(graph, ledger.holders, BORROWED)
-    edges = [
-        edge
-        for edge in graph.edges_into(node)
-        if (source := graph.source(edge)) not in synthetic and source in anyhow
-    ]
-    paths = []
-    for edge in edges[:MOST_REFERRERS]:
-        source = graph.source(edge)
-        route = [*(named if source in named else anyhow).path(source), edge]
-        hops = hops_of(heap, route)
-        paths.append(
-            Path(
-                holder=heap.holders[graph.source(route[0])],
-                expression=write(hops),
-                summary=summarise(hops),
-                description=str(hops[-1].source) if len(hops) > 1 else "",
-                inferred=bool(graph.edge_flags(edge) & INFERRED),
-            )
-        )
-    return paths, len(edges) - len(paths)

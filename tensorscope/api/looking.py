@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from types import MappingProxyType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope._native.heap.table import IMMORTAL_COUNT
 from tensorscope.adapters.base.stored import is_instance, type_name
 from tensorscope.analysis.findings import find_suspects
 from tensorscope.analysis.ledger import Ledger
-from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import Subject, referrers_of
-from tensorscope.capture.heap import ClearsOwnFrames, Watched, capture, capture_watching
+from tensorscope.analysis.refs import referrers_of
+from tensorscope.analysis.why import explain, explain_holder
+from tensorscope.analysis.writes.verdict import judge
+from tensorscope.capture.heap import ClearsOwnFrames, capture, capture_watching
 from tensorscope.capture.scope import (
     caller_scope,
     checked_namespace,
@@ -21,11 +20,15 @@ from tensorscope.capture.scope import (
     look_up,
     without_comment,
 )
+from tensorscope.capture.writes.aliases import capture_write
 from tensorscope.errors import UsageError
 from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder
-from tensorscope.model.graph import HeapGraph
+from tensorscope.model.graph import HeapGraph, Watched
+from tensorscope.results.base import publish
+from tensorscope.results.requery import Verbs, asking
 from tensorscope.results.snapshot import Snapshot
-from tensorscope.results.why import Focus, Refs, Why, explain
+from tensorscope.results.why import Refs, Why
+from tensorscope.results.writes import Inplace
 
 
 def snapshot(namespace: dict[str, Any] | None = None) -> Snapshot:
@@ -35,7 +38,7 @@ def snapshot(namespace: dict[str, Any] | None = None) -> Snapshot:
     or else to that of `__main__`.
     """
     with CollectorPause():
-        return Snapshot(capture(checked_namespace(namespace)))
+        return Snapshot(capture(checked_namespace(namespace)), VERBS)
 
 
 def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
@@ -49,12 +52,10 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
     del target
     with CollectorPause(), ClearsOwnFrames(box):
         found = _capture_target(box, namespace)
-        trails = Trails(Ledger(found.heap))
-        variable = (
-            next(iter(trails.ledger.nodes_of(found.variable)), None) if found.variable else None
-        )
-        answer = explain(trails, find_suspects(trails), found.label, found.watched.node, variable)
-        return replace(answer, _expression=found.expression)
+        ledger = Ledger(found.heap)
+        variable = next(iter(ledger.nodes_of(found.variable)), None) if found.variable else None
+        answer = explain(ledger, find_suspects(ledger), found.label, found.watched.node, variable)
+        return publish(Why, answer, answer, ledger, VERBS, found.expression)
 
 
 def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
@@ -66,23 +67,23 @@ def refs(target: object, *, namespace: dict[str, Any] | None = None) -> Refs:
     del target
     with CollectorPause(), ClearsOwnFrames(box):
         heap, watched, label, expression, _ = _capture_target(box, namespace)
-        trails = Trails(Ledger(heap))
-        referrers, omitted = referrers_of(trails.ledger, watched.node)
-        notes = [f"{omitted:,} more referrers are not listed."] if omitted else []
-        if watched.refcount >= IMMORTAL_COUNT:
-            notes.append("This object is immortal: its count does not follow its references.")
-        return Refs(
-            target=label,
-            description=str(heap.kind(watched.node)),
-            refcount=watched.refcount,
-            unexplained=watched.unexplained,
-            referrers=tuple(referrers),
-            native_counts=MappingProxyType(watched.native_counts),
-            history=watched.history,
-            notes=(*notes, *heap.notes),
-            _focus=Focus(trails, watched.node, [watched.node]),
-            _expression=expression,
-        )
+        answer = referrers_of(Ledger(heap), label, watched)
+        return publish(Refs, answer, answer, asking(refs, expression) if expression else None)
+
+
+def inplace(statement: str, *, namespace: dict[str, Any] | None = None) -> Inplace:
+    """Say whether a write such as "x -= mean" is safe, who else sees it, and if it copies.
+
+    The statement is not run. A bare name asks about writing every element. Names resolve in
+    `namespace`, or else in the caller's scope.
+    """
+    with CollectorPause(), ClearsOwnFrames():
+        heap, facts = capture_write(statement, caller_scope(namespace))
+        answer = judge(Ledger(heap), statement, facts)
+        return publish(Inplace, answer, answer, asking(inplace, answer.statement))
+
+
+VERBS = Verbs(snapshot, why, inplace)
 
 
 def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
@@ -101,14 +102,12 @@ def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
 
 def _why_holder(holder: Holder, namespace: dict[str, Any]) -> Why:
     with CollectorPause():
-        trails = Trails(Ledger(capture(namespace)))
-        ledger = trails.ledger
+        ledger = Ledger(capture(namespace))
         node = max(ledger.nodes_of(holder), key=ledger.held.__getitem__, default=None)
         if node is None or not ledger.held[node]:
             raise UsageError(f"`{holder}` holds no buffer.")
-        subject = Subject(ledger.reach(node).among(ledger.buffers), ledger.held[node], True)
-        answer = explain(trails, find_suspects(trails), holder.name, node, node, subject)
-        return replace(answer, _expression=holder.name)
+        answer = explain_holder(ledger, find_suspects(ledger), node)
+        return publish(Why, answer, answer, ledger, VERBS, holder.name)
 
 
 class _Target(NamedTuple):

@@ -6,16 +6,16 @@ import gc
 from collections.abc import Callable
 
 from tensorscope.adapters.ipython.shell import default_namespace
+from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.ledger import Ledger
-from tensorscope.analysis.release import predict
-from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.release import RELEASES, forecast_release
 from tensorscope.api.tracking import track
 from tensorscope.capture import process
 from tensorscope.capture.heap import capture
-from tensorscope.capture.release import RELEASES, release
+from tensorscope.capture.release import release
 from tensorscope.capture.scope import caller_scope
 from tensorscope.errors import UsageError
-from tensorscope.results.growth import Freed, Leaks, leaks_in
+from tensorscope.results.growth import Freed, Leaks
 
 WARM_UP_RUNS = 2
 MOST_REPEATS = 1000
@@ -32,21 +32,15 @@ def free(*kinds: str, dry_run: bool = False) -> Freed:
             raise UsageError(f"Cannot free {kind!r}. The kinds are {', '.join(RELEASES)} and all.")
     chosen = [kind for kind in RELEASES if kind in kinds or "all" in kinds or not kinds]
     before = Ledger(capture(default_namespace()))
-    each = tuple((kind, sum(predict(before, [kind])), RELEASES[kind].cost) for kind in chosen)
+    freed, objects, each = forecast_release(before, chosen)
     if dry_run or not kinds:
-        return Freed(*predict(before, {*chosen, "cycle"}), 0, True, before.heap.notes, each)
+        return Freed(freed, objects, 0, True, before.heap.notes, each)
 
     notes = release(chosen)
-    resident = process.resident_bytes()
+    returned = before.heap.process.resident_bytes - process.resident_bytes()
     after = Ledger(capture(default_namespace()))
-    return Freed(
-        freed_bytes=max(before.total(before.buffers) - after.total(after.buffers), 0),
-        object_bytes=predict(before, {*chosen, "cycle"})[1],
-        returned_bytes=before.heap.process.resident_bytes - resident,
-        dry_run=False,
-        notes=(*notes, *after.heap.notes),
-        _kinds=each,
-    )
+    freed = max(before.total(before.buffers) - after.total(after.buffers), 0)
+    return Freed(freed, objects, returned, False, (*notes, *after.heap.notes), each)
 
 
 def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:
@@ -64,8 +58,11 @@ def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:
             function()
             if run >= WARM_UP_RUNS - 1:
                 gc.collect()
-                series.append(Trails(Ledger(capture(namespace))))
-    return leaks_in(series, series[-1].ledger.heap.notes)
+                series.append(Ledger(capture(namespace)))
+    trend = Trend(series)
+    findings = tuple(growth.finding for growth in trend.leaks())
+    nbytes = sum(finding.nbytes for finding in findings)
+    return Leaks(nbytes, findings, (*trend.notes(), *series[-1].heap.notes), repeat)
 
 
 def check_repeat(repeat: int) -> None:

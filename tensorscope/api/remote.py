@@ -8,7 +8,9 @@ from typing import Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.adapters import dask
-from tensorscope.analysis.dask import WorkerSummary, summarise_worker
+from tensorscope.analysis.dask.causes import WorkerSummary
+from tensorscope.analysis.dask.summary import summarise_worker
+from tensorscope.api.looking import VERBS
 from tensorscope.capture.dask import capture_worker
 from tensorscope.errors import UsageError
 from tensorscope.model import archive
@@ -22,7 +24,7 @@ DEFAULT_TIMEOUT = 30
 def load(path: str | os.PathLike[str]) -> Snapshot:
     """Read a file that `Snapshot.save` wrote. This runs no code from it, and imports nothing."""
     with CollectorPause():
-        return Snapshot(archive.load(path))
+        return Snapshot(archive.load(path), VERBS)
 
 
 def snapshot_workers(client: Any, *, timeout: float = DEFAULT_TIMEOUT) -> Workers:

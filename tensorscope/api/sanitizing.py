@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tensorscope.errors import UnsupportedError, UsageError
+from tensorscope.results.base import publish
 from tensorscope.results.sanitize import Audit, Guard
 
 DEFAULT_TIMEOUT = 60
@@ -83,8 +84,8 @@ def audit_named(
     from tensorscope.sanitize.audit.cleanup_methods import resolve
     from tensorscope.sanitize.audit.runner import run_audit
 
-    subject = Call(function, tuple(args), dict(kwargs), resolve(cleanup), names)
-    return Audit._of(run_audit(subject, timeout))
+    audited = Call(function, tuple(args), dict(kwargs), resolve(cleanup), names)
+    return publish(Audit, run_audit(audited, timeout))
 
 
 def require_linux(activity: str) -> None:

@@ -5,35 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.analysis.expressions import hops_of, summarise, write
 from tensorscope.analysis.findings import Suspect
-from tensorscope.analysis.ledger import numbers
-from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import referrers_of, subject_of
+from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.refs import referrers_of
+from tensorscope.analysis.why import explain_holder
 from tensorscope.browser.protocol import Json, index_in
 from tensorscope.browser.views.counters import counters_view
 from tensorscope.browser.views.graph import graph_view
 from tensorscope.errors import UsageError
-from tensorscope.model.graph import BORROWED, HIDDEN
+from tensorscope.model.graph import BORROWED, HIDDEN, Watched
 
 
 @dataclass(frozen=True, slots=True)
 class Explorer:
     """`judge` gives the buffer map of a write to an expression, in the process as it is now."""
 
-    trails: Trails
+    ledger: Ledger
     suspects: Sequence[Suspect]
     judge: Callable[[str], Json]
 
     def __call__(self, query: Json) -> Json:
-        ledger = self.trails.ledger
+        ledger = self.ledger
         with CollectorPause():
             match query.get("ask"):
                 case "graph":
-                    return self._graph(index_in(query, "holder", len(ledger.holders)))
+                    holder = index_in(query, "holder", len(ledger.holders))
+                    return graph_view(ledger, explain_holder(ledger, self.suspects, holder))
                 case "counters":
                     return self._counters(index_in(query, "node", len(ledger.graph)))
                 case "verdict":
@@ -41,36 +41,15 @@ class Explorer:
                     return self.judge(self._expression(node))
         raise UsageError("That question is unknown to this version of tensorscope.")
 
-    def _graph(self, holder: int) -> Json:
-        ledger = self.trails.ledger
-        named = ledger.heap.holders[holder]
-        if named.kind == "cycle":
-            holder = max(ledger.nodes_of(named), key=ledger.held.__getitem__)
-        edges = ledger.graph.edges(holder)
-        if named.kind == "variable" and edges:
-            target = ledger.graph.target(edges[0])
-            subject = subject_of(ledger, target).nodes
-        else:
-            target, reach = holder, ledger.reach(holder)
-            subject = reach.among(ledger.buffers) or self._heaviest_object(holder)
-        findings = [each.finding for each in self.suspects if holder in each.holders]
-        return graph_view(self.trails, str(named), target, subject, findings)
-
-    def _heaviest_object(self, holder: int) -> Numbers:
-        ledger = self.trails.ledger
-        reached = ledger.reach(holder).nodes()[1:]
-        return numbers(sorted(reached, key=ledger.heap.node_object_bytes.__getitem__)[-1:])
-
     def _counters(self, node: int) -> Json:
-        ledger, heap = self.trails.ledger, self.trails.ledger.heap
+        ledger, heap = self.ledger, self.ledger.heap
         path = self._path(node, ledger.holders, 0)
         name = summarise(hops_of(heap, path)) if path else "this object"
-        referrers, _ = referrers_of(ledger, node)
-        return counters_view(name, str(heap.kind(node)), heap.node_refcounts[node], referrers)
+        return counters_view(referrers_of(ledger, name, Watched(node, heap.node_refcounts[node])))
 
     def _expression(self, node: int) -> str:
         """Made from the snapshot alone: no text from the browser has any part in it."""
-        ledger, heap = self.trails.ledger, self.trails.ledger.heap
+        ledger, heap = self.ledger, self.ledger.heap
         if not heap.node_ids[node]:  # as in a snapshot from a file or a worker
             raise UsageError("This array is not an object of this kernel, so it cannot be checked.")
         names = [each for each in ledger.holders if heap.holders[each].kind in ("variable", "out")]
@@ -79,5 +58,5 @@ class Explorer:
         raise UsageError("No variable leads to this array, so there is no write to check.")
 
     def _path(self, node: int, holders: Sequence[int], skip: int) -> list[int]:
-        reach = Reach(self.trails.ledger.graph, holders, skip)
+        reach = Reach(self.ledger.graph, holders, skip)
         return reach.path(node) if node in reach else []

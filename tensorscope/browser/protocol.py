@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tensorscope.errors import Error, UsageError
 from tensorscope.model.findings import Finding, Site
@@ -47,12 +47,13 @@ class Source(NamedTuple):
             return failure(error).payload()
 
 
-class Viewable(Protocol):
-    """What the views need of a result."""
+class Showing(NamedTuple):
+    """A result in each of its forms, and a way to get it anew if there is one."""
 
-    def _source(self) -> Source: ...
-    def _question(self) -> Callable[[], Viewable] | None: ...
-    def _repr_html_(self) -> str: ...
+    text: str
+    html: str
+    source: Source
+    again: Callable[[], Showing] | None
 
 
 def failure(error: Exception | str) -> Source:

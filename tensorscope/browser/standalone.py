@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html import escape
 
 from tensorscope.browser import bundle
-from tensorscope.browser.protocol import Json, Source, Viewable
+from tensorscope.browser.protocol import Json, Showing, Source
 
 _MOST_GRAPHS = 30
 _MOST_COUNTERS = 200
@@ -31,11 +31,11 @@ _PAGE = """\
 """
 
 
-def page(result: Viewable, title: str = "tensorscope") -> str:
+def page(result: Showing, title: str = "tensorscope") -> str:
     """The plain report stays where scripts cannot run, and in a build that has no views."""
     scripts = ""
     if bundle.is_built():
-        source = result._source()
+        source = result.source
         data = {"payload": source.payload(), "answers": list(_likely_answers(source))}
         # Inside a script element, "<" is the one character that could be taken for markup.
         text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
@@ -43,7 +43,7 @@ def page(result: Viewable, title: str = "tensorscope") -> str:
             f'<script id="data" type="application/json">{text}</script>\n'
             f'<script type="module">{bundle.script("page")}</script>'
         )
-    return _PAGE.format(title=escape(title), report=result._repr_html_(), scripts=scripts)
+    return _PAGE.format(title=escape(title), report=result.html, scripts=scripts)
 
 
 def _likely_answers(source: Source) -> Iterator[tuple[Json, Json]]:

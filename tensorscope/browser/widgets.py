@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from typing import Any, ClassVar
 from weakref import ref
 
@@ -14,7 +13,7 @@ from traitlets import Bool, Dict, Instance, List, Unicode, observe, validate
 from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.browser import bundle
 from tensorscope.browser.pacing import PACER
-from tensorscope.browser.protocol import MIME_TYPE, Json, Source, Viewable, failure
+from tensorscope.browser.protocol import MIME_TYPE, Json, Showing, Source, failure
 from tensorscope.errors import UsageError
 
 # Answering a click takes a whole snapshot, so only this many widgets keep theirs.
@@ -54,8 +53,8 @@ class ResultWidget(AnyWidget):
 
     _recent: ClassVar[deque[ref[ResultWidget]]] = deque()
 
-    def __init__(self, result: Viewable, *, live: bool = False) -> None:
-        self._ask_again: Callable[[], Viewable] | None = result._question()
+    def __init__(self, result: Showing, *, live: bool = False) -> None:
+        self._ask_again = result.again
         self._has_been_shown = False
         self._serial = 0
         self._check_can_follow(live)  # before there is a comm to leave open
@@ -78,9 +77,9 @@ class ResultWidget(AnyWidget):
             self._source = failure(_DROPPED)
         super().close()
 
-    def _adopt(self, result: Viewable) -> Json:
-        self._fallbacks = {"text/plain": repr(result), "text/html": result._repr_html_()}
-        return self._keep(result._source())
+    def _adopt(self, result: Showing) -> Json:
+        self._fallbacks = {"text/plain": result.text, "text/html": result.html}
+        return self._keep(result.source)
 
     def _keep(self, source: Source) -> Json:
         self._source = source

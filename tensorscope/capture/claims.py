@@ -77,9 +77,7 @@ def _lenders(scene: Scene) -> Iterator[tuple[int, str, int, int]]:
     for claim in scene.claims:
         if claim.exact and heap.unexplained_count(claim.node):
             yield claim.node, claim.device, claim.address, claim.nbytes
-    for adapter in scene.adapters:
-        with scene.tolerating(adapter):
-            yield from list(adapter.lenders())
+    yield from scene.gather(lambda adapter: adapter.lenders())
 
 
 def _overlaps(claims: list[Claim]) -> list[_Overlap]:

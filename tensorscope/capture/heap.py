@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tensorscope._native.heap.extensions import link_hidden_fields
@@ -22,22 +21,11 @@ from tensorscope.capture import claims, process, roots, tracking
 from tensorscope.capture.libraries import Libraries
 from tensorscope.capture.tracked_blocks import TrackedBlocks
 from tensorscope.errors import OutOfMemoryError
-from tensorscope.model.findings import CYCLE, NATIVE, CountEvent, Holder
-from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals
+from tensorscope.model.findings import CYCLE, NATIVE, Holder
+from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals, Watched
 
 # Shared Python objects are shown with the first holder, in this order, that reaches them.
 _HOLDER_ORDER = ("variable", "out", "traceback", "thread", "module")
-
-
-@dataclass(frozen=True, slots=True)
-class Watched:
-    """The object that a capture was asked about."""
-
-    node: int
-    refcount: int
-    unexplained: int
-    native_counts: dict[str, int]
-    history: tuple[CountEvent, ...]
 
 
 def capture(namespace: dict[str, Any]) -> HeapGraph:
@@ -119,7 +107,8 @@ class _Capture:
     def run(self, extra: ExtraFacts | None) -> tuple[HeapGraph, Watched | None]:
         try:
             libraries, blocks = Libraries(self._scene), TrackedBlocks(self._scene)
-            native_counts = libraries.native_counts(self._heap.watched)
+            gather, heap = self._scene.gather, self._heap
+            native_counts = dict(gather(lambda each: each.native_counts(heap.watched).items()))
             interpreter = self._read_process(libraries, blocks)
             refcount = interpreter.watched_refcount
             unexplained = self._heap.unexplained_count(0)  # the watched object is the first node
@@ -130,7 +119,7 @@ class _Capture:
             holders, reduction = self._reduce(libraries)
             if extra is not None:
                 extra.renumber(reduction.renumbered_node)
-            history = libraries.history(self._heap.watched)
+            history = tuple(gather(lambda each: each.history(heap.watched)))
             graph = self._to_model(reduction, holders, libraries, blocks)
         finally:
             self._scene.adapters.clear()  # they refer back to the scene
@@ -189,6 +178,10 @@ class _Capture:
         libraries: Libraries,
         blocks: TrackedBlocks,
     ) -> HeapGraph:
+        devices = tuple(self._scene.gather(lambda adapter: adapter.device_totals()))
+        is_tracking = tracking.threshold() is not None
+        for note in tracking.notes() if is_tracking else ():
+            self._scene.remark(note)
         return HeapGraph(
             graph=reduction.graph,
             holders=tuple(holders),
@@ -207,10 +200,10 @@ class _Capture:
             buffer_origins=reduction.buffer_origins,
             origins=tuple(Origin(*origin) for origin in reduction.origins),
             sites=blocks.sites(reduction),
-            process=ProcessTotals(self._resident, self._allocator_free, libraries.device_totals()),
+            process=ProcessTotals(self._resident, self._allocator_free, devices),
             has_magics=self._scene.has_magics,
-            notes=tuple(self._scene.notes),
-            is_tracking=tracking.threshold() is not None,
+            notes=self._scene.notes,
+            is_tracking=is_tracking,
         )
 
 

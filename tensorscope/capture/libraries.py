@@ -8,16 +8,9 @@ from typing import Any
 from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.scene import Scene
-from tensorscope.adapters.base.stored import (
-    getter,
-    has_own_setattr,
-    imported,
-    is_instance,
-    type_name,
-)
-from tensorscope.adapters.registry import ADAPTERS
-from tensorscope.model.findings import CountEvent
-from tensorscope.model.graph import DeviceTotals, Kind, Role
+from tensorscope.adapters.base.stored import getter, has_own_setattr, is_instance, type_name
+from tensorscope.adapters.registry import loaded_libraries
+from tensorscope.model.graph import Kind, Role
 
 
 class Libraries:
@@ -28,12 +21,10 @@ class Libraries:
         self._roles: list[tuple[type, Role]] = []
         self.getters: tuple[tuple[type, str, Callable[[Any], Any]], ...] = ()
         self.lending: tuple[tuple[type, int], ...] = ()
-        for cls in ADAPTERS:
-            if imported(cls.module):
-                with scene.tolerating(cls):
-                    self._add(cls(scene))
-                if not any(type(adapter) is cls for adapter in scene.adapters):
-                    scene.unread_packages.add(cls.module.partition(".")[0])
+        for library in loaded_libraries():
+            with scene.boundary.around(library):
+                self._add(library.heap(scene, library))
+        scene.unread_packages = {library.package for library in scene.boundary.failed}
 
     def _add(self, adapter: HeapAdapter) -> None:
         readers, describers, roles = adapter.readers(), adapter.describers(), adapter.roles()
@@ -58,27 +49,6 @@ class Libraries:
         adapters = self._scene.adapters
         return {role: names for a in adapters for role, names in a.attribute_tables.items()}
 
-    def native_counts(self, target: object) -> dict[str, int]:
-        counts: dict[str, int] = {}
-        for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter):
-                counts |= adapter.native_counts(target)
-        return counts
-
-    def history(self, target: object) -> tuple[CountEvent, ...]:
-        events: list[CountEvent] = []
-        for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter):
-                events += adapter.history(target)
-        return tuple(events)
-
-    def device_totals(self) -> tuple[DeviceTotals, ...]:
-        totals: list[DeviceTotals] = []
-        for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter):
-                totals += adapter.device_totals()
-        return tuple(totals)
-
     def read_all(self, walk: Walk) -> None:
         """Alternate between the adapters and the walk, since each finds objects for the other."""
         while any(subjects := walk.take_subjects()):
@@ -86,23 +56,18 @@ class Libraries:
             instances = dict(zip(self.subject_types, subjects, strict=True))
             for adapter, base, read in self._readers:
                 if nodes := instances[base]:
-                    with self._scene.tolerating(adapter), adapter.reading():
+                    with self._scene.boundary.around(adapter.library), adapter.reading():
                         self._scene.read_each(adapter, read, nodes)
-            for adapter in self._scene.adapters:
-                with self._scene.tolerating(adapter):
-                    adapter.connect()
+            self._scene.gather(lambda adapter: adapter.connect())
             walk.catch_up()
-        for adapter in self._scene.adapters:
-            with self._scene.tolerating(adapter):
-                adapter.finish()
-            with self._scene.tolerating(adapter):
-                adapter.add_roots()
+        self._scene.gather(lambda adapter: adapter.finish())
+        self._scene.gather(lambda adapter: adapter.add_roots())
         walk.catch_up()
 
     def describe(self, value: object) -> Kind:
         for adapter, base, describe in self._describers:
             if is_instance(value, base):
-                with self._scene.tolerating(adapter):
+                with self._scene.boundary.around(adapter.library):
                     return describe(value)
         roles = (role for base, role in self._roles if is_instance(value, base))
         plain = Role.GUARDED if has_own_setattr(type(value)) else Role.OBJECT

@@ -86,9 +86,10 @@ def add_work_in_progress(scene: Scene, interpreter: Interpreter) -> None:
         engine = next((node for node, code, _ in frames if adapter.is_engine(code)), None)
         if engine is None:
             continue
-        with scene.tolerating(adapter):
+        with scene.boundary.around(adapter.library):
             nodes = {node for node, *_ in adapter.lenders()}
-            nodes |= {c.node for c in scene.claims if c.leak and c.library == adapter.library}
+            package = adapter.library.package
+            nodes |= {c.node for c in scene.claims if c.leak and c.library == package}
             for node in filter(heap.unexplained_count, sorted(nodes)):
                 heap.link(engine, node, ".<in use>", HIDDEN | INFERRED)
                 while heap.explain(node):

@@ -1,16 +1,19 @@
-"""A snapshot's data: the reduced graph from holders through objects to buffers."""
+"""A snapshot's data: the reduced graph from holders through objects to buffers.
+
+Snapshot files are a reflection of these classes, and of `Holder` and `Site`. The names of their
+fields and the values of `Role` are therefore part of the format.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
 from tensorscope._native.graph.numbers import Numbers
-from tensorscope._native.heap import labels
-from tensorscope.model.findings import Holder, Site
+from tensorscope.model.findings import CountEvent, Holder, Site
 
 # Edge flags. cysrc/graph/index.pxd says what they mean.
 HIDDEN = EDGE_FLAGS["HIDDEN"]
@@ -20,14 +23,6 @@ PACKAGED = EDGE_FLAGS["PACKAGED"]
 VIEW = EDGE_FLAGS["VIEW"]
 
 NO_POSITION = NO_NODE
-# In a step, where the expression so far goes. A step without it is appended.
-SUBJECT = labels.SUBJECT
-# The steps into an autograd graph, and from its end to a leaf whose gradient it accumulates.
-GRAPH_STEP = ".grad_fn"
-LEAF_STEP = ".variable"
-
-# Ends a note that bears only on what is freed, where any other says that something went unread.
-HIDES_ITS_SOURCE = "hides what it was made from, so deleting that may free less than is stated."
 
 
 class Role(StrEnum):
@@ -59,6 +54,20 @@ class Role(StrEnum):
     AUTOGRAD = "autograd"
     STORE = "store"  # has many like buffers by design: a dataset, a fitted estimator
     FIGURES = "figures"  # a registry of open figures
+
+    @property
+    def is_container(self) -> bool:
+        """One whose items can be replaced or cleared."""
+        return self in (Role.LIST, Role.DEQUE, Role.DICT)
+
+    @property
+    def is_array(self) -> bool:
+        """A table counts as one."""
+        return self in (Role.ARRAY, Role.PARAMETER, Role.TABLE)
+
+    @property
+    def is_frame(self) -> bool:
+        return self in (Role.FRAME, Role.WAITING_FRAME)
 
 
 class Kind(NamedTuple):
@@ -99,16 +108,15 @@ class Remainder(NamedTuple):
     allocator_free_bytes: int
 
 
-class Row(NamedTuple):
-    """A holder in the overview. Its bytes include Python objects, if enough to matter."""
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """The object that a capture was asked about."""
 
-    holder: Holder
-    held: int
-    frees: int
-    exact: bool
-    why: str
-    fix: str
-    site: Site | None  # of its largest buffer
+    node: int
+    refcount: int
+    unexplained: int = 0
+    native_counts: dict[str, int] = field(default_factory=dict)
+    history: tuple[CountEvent, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +140,8 @@ class HeapGraph:
     """Nodes, edges and buffers are numbered from 0, and each of their facts is a column.
 
     The first nodes are the holders. The last of those is the garbage that a collection would free,
-    and the one before it the cycles that no collection can; both are named `cycle`.
+    and the one before it the cycles that no collection can; both are named `cycle`. Before those
+    comes `native`.
     """
 
     graph: Graph
@@ -172,6 +181,24 @@ class HeapGraph:
     @property
     def permanent_cycles(self) -> int:
         return len(self.holders) - 2
+
+    @property
+    def native(self) -> int:
+        return len(self.holders) - 3
+
+    @property
+    def live_holders(self) -> range:
+        """All but the garbage."""
+        return range(self.garbage)
+
+    @property
+    def named_holders(self) -> range:
+        """Those from which a path starts with a name: all but `native` and `cycle`."""
+        return range(self.native)
+
+    def step(self, edge: int) -> str:
+        step, position = self.steps[self.edge_steps[edge]], self.edge_positions[edge]
+        return step if position == NO_POSITION else f"{step}[{position}]"
 
     def remainder(self, buffer_bytes: int) -> Remainder:
         rest = max(self.process.resident_bytes - buffer_bytes, 0)

@@ -13,15 +13,13 @@ Verdict = Literal["safe", "shared", "forbidden", "copies", "unknown"]
 # The first of these that has a reason is the verdict.
 PRECEDENCE: tuple[Verdict, ...] = ("forbidden", "copies", "shared", "unknown", "safe")
 
-# In a reason for a copy, this stands for the holders that cause it, until they are known.
-ANOTHER_OBJECT = "another object"
-# This starts the step from an autograd node to a global that its code names.
-GLOBAL_STEP = ".<global "
+Edge = tuple[int, int]  # a source and a target
 
 
 class Reason(NamedTuple):
     verdict: Verdict
     text: str
+    names_causes: bool = False  # the text goes on with the holders that cause a copy
 
 
 class Undecided(Exception):
@@ -107,6 +105,10 @@ class WriteFacts:
     needs_sole_reference: bool = False
     bookkeeping: tuple[str, ...] = ()  # attributes through which no user sees the write
     fixes: Mapping[Verdict, str] = field(default_factory=dict)
+    saved: frozenset[Edge] = frozenset()  # to the aliases whose version backward() will check
+    # From an autograd node to a global that its code names, with that name.
+    backward_globals: Mapping[Edge, str] = field(default_factory=dict)
+    is_complete: bool = True  # whether every object could be read
 
 
 @dataclass(frozen=True, slots=True)

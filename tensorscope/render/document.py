@@ -19,6 +19,9 @@ class Span:
     text: str
     style: Style = "plain"
 
+    def __str__(self) -> str:
+        return self.text
+
 
 @dataclass(frozen=True, slots=True)
 class Paragraph:
@@ -34,10 +37,10 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """Columns whose cells are all empty are left out."""
+    """Columns whose cells are all empty are left out. A cell that is a Span has its own style."""
 
     columns: Sequence[Column]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str | Span]]
     header: bool = True
 
     def used_columns(self) -> list[int]:

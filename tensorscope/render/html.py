@@ -11,6 +11,7 @@ from tensorscope.render.document import (
     Column,
     Listing,
     Paragraph,
+    Span,
     Style,
     Table,
     printable,
@@ -52,7 +53,7 @@ def _table(table: Table) -> str:
     used = [(i, table.columns[i]) for i in table.used_columns()]
     head = "".join(_cell("th", column, escape(column.title)) for _, column in used)
     rows = (
-        "".join(_cell("td", column, _styled(row[i], column.style)) for i, column in used)
+        "".join(_cell("td", column, _content(row[i], column)) for i, column in used)
         for row in table.rows
     )
     return (
@@ -60,6 +61,10 @@ def _table(table: Table) -> str:
         + (f"<thead><tr>{head}</tr></thead>" if table.header else "")
         + f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>"
     )
+
+
+def _content(cell: str | Span, column: Column) -> str:
+    return _styled(str(cell), cell.style if isinstance(cell, Span) else column.style)
 
 
 def _cell(tag: str, column: Column, content: str) -> str:

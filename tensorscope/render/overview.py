@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
-from tensorscope.model.findings import Finding
-from tensorscope.model.graph import Amount, HeapGraph, Row
+from tensorscope.analysis.overview import Bar, Overview, Row
 from tensorscope.model.units import format_bytes, plural
-from tensorscope.render.document import Block, Break, Column, Table, muted, paragraph, strong
+from tensorscope.render.document import Block, Break, Column, Span, Table, muted, paragraph, strong
 from tensorscope.render.findings import finding_blocks, prose
 
 _SHOWN_FINDINGS = 10
@@ -21,65 +18,41 @@ _COLUMNS = (
 )
 
 
-def overview_blocks(
-    heap: HeapGraph,
-    totals: Mapping[str, Amount],
-    rows: Sequence[Row],
-    omitted: int,
-    findings: Sequence[Finding],
-) -> list[Block]:
-    blocks = [*_totals(heap, totals), Break()]
+def overview_blocks(overview: Overview, limit: int) -> list[Block]:
+    rows = overview.rows(limit)
+    blocks: list[Block] = [*map(_total, overview.bars), Break()]
     if rows:
-        cells = [
-            [
-                format_bytes(row.held, exact=row.exact),
-                format_bytes(row.frees),
-                str(row.holder),
-                row.why,
-                row.fix,
-                str(row.site or ""),
-            ]
-            for row in rows
-        ]
-        blocks.append(Table(_COLUMNS, cells))
-    elif not omitted:
+        blocks.append(Table(_COLUMNS, [_cells(row) for row in rows]))
+    elif not overview.holder_count:
         blocks.append(paragraph("No variable holds a buffer."))
-    if omitted:
+    if omitted := overview.holder_count - len(rows):
         blocks.append(paragraph(muted(f"  and {plural(omitted, 'smaller holder')}")))
-    if heap.has_magics and not heap.is_tracking and any(map(_lacks_site, rows)):
-        hint = "To see the line that allocated each buffer, run `%track on` before allocating."
+    if hint := overview.hint(limit):
         blocks.append(paragraph(*prose(hint, "muted")))
+    told = {row.tells for row in rows}
+    findings = [finding for finding in overview.findings if finding not in told]
     blocks += finding_blocks(findings[:_SHOWN_FINDINGS])
-    if len(findings) > _SHOWN_FINDINGS:
-        more = plural(len(findings) - _SHOWN_FINDINGS, "smaller finding")
-        blocks.append(paragraph(muted(f"and {more}")))
+    if more := len(findings[_SHOWN_FINDINGS:]):
+        blocks.append(paragraph(muted(f"and {plural(more, 'smaller finding')}")))
     return blocks
 
 
-def _lacks_site(row: Row) -> bool:
-    return row.site is None and row.held >= 1_000_000
+def _cells(row: Row) -> list[str | Span]:
+    sizes = format_bytes(row.held, exact=row.exact), format_bytes(row.frees)
+    remedy = Span(row.advice) if row.advice else row.fix
+    return [*sizes, str(row.holder), row.why, remedy, str(row.site or "")]
 
 
-def _totals(heap: HeapGraph, totals: Mapping[str, Amount]) -> list[Block]:
-    def size(place: str) -> str:
-        return format_bytes(totals[place].nbytes, exact=totals[place].exact)
-
-    resident = heap.process.resident_bytes
-    other, free = heap.remainder(totals["cpu"].nbytes)
-    if other < sum(heap.first_object_bytes):
-        parts = f", and {size('cpu')} in buffers, some of it untouched or swapped out"
+def _total(bar: Bar) -> Block:
+    size, total = format_bytes(bar.buffers, exact=bar.exact), format_bytes(bar.total)
+    if bar.place == "files":
+        return paragraph(muted(f"{size} mapped from files, not counted below"))
+    if bar.place != "cpu":
+        reserved = f", {format_bytes(bar.total - bar.free)} allocated of {total} reserved"
+        return paragraph(strong(bar.place), f": {size} in buffers{reserved * bar.has_allocator}")
+    if bar.untouched:
+        parts = f", and {size} in buffers, some of it untouched or swapped out"
     else:
-        parts = f" = {size('cpu')} in buffers + {format_bytes(other)} Python and libraries"
-        parts += f" + {format_bytes(free)} free in the allocator" if free else ""
-    blocks: list[Block] = [paragraph(strong(f"{format_bytes(resident)} resident"), parts)]
-
-    allocators = {device.device: device for device in heap.process.devices}
-    for device in sorted(totals.keys() - {"cpu", "files"}):
-        line = f": {size(device)} in buffers"
-        if device in allocators:
-            line += f", {format_bytes(allocators[device].allocated_bytes)} allocated"
-            line += f" of {format_bytes(allocators[device].reserved_bytes)} reserved"
-        blocks.append(paragraph(strong(device), line))
-    if "files" in totals:
-        blocks.append(paragraph(muted(f"{size('files')} mapped from files, not counted below")))
-    return blocks
+        parts = f" = {size} in buffers + {format_bytes(bar.other)} Python and libraries"
+        parts += f" + {format_bytes(bar.free)} free in the allocator" if bar.free else ""
+    return paragraph(strong(f"{total} resident"), parts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensorscope.render.document import Block, Break, Listing, Paragraph, Span, Table, printable
 
@@ -31,8 +31,8 @@ def _span(span: Span) -> str:
 
 def _table_lines(table: Table) -> Iterator[str]:
     used = table.used_columns()
-    titles = [[column.title for column in table.columns]] if table.header else []
-    rows = [[printable(row[i]) for i in used] for row in [*titles, *table.rows]]
+    titles: list[Sequence[str | Span]] = [[column.title for column in table.columns]] * table.header
+    rows = [[printable(str(row[i])) for i in used] for row in [*titles, *table.rows]]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     for row in rows:
         cells = (

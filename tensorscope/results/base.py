@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.adapters.ipython.shell import active_shell
@@ -15,7 +15,7 @@ from tensorscope.render.html import to_html
 from tensorscope.render.text import to_text
 
 if TYPE_CHECKING:
-    from tensorscope.browser.protocol import Json, Source
+    from tensorscope.browser.protocol import Json, Showing, Source
     from tensorscope.browser.widgets import ResultWidget
 
 
@@ -39,7 +39,7 @@ class Result(ABC):
         except ImportError as error:
             raise UnsupportedError(f"Widgets need anywidget, but: {error}.") from None
         with CollectorPause():
-            return ResultWidget(self, live=live)
+            return ResultWidget(showing(self), live=live)
 
     def _blocks(self) -> list[Block]:
         return [*self._report(), *(paragraph(muted(f"note: {note}")) for note in self.notes)]
@@ -71,6 +71,29 @@ class Result(ABC):
     def _question(self) -> Callable[[], Result] | None:
         """A way to get this result anew, if there is one. It holds no snapshot."""
         return None
+
+
+_R = TypeVar("_R", bound=Result)
+
+
+def publish(cls: type[_R], answer: object, *private: object) -> _R:
+    """A result with its public attributes taken from an answer, and then its private ones."""
+    names = (each.name for each in dataclasses.fields(cls))  # type: ignore[arg-type]
+    return cls(*(getattr(answer, name) for name in names if not name.startswith("_")), *private)
+
+
+def showing(result: Result) -> Showing:
+    """All that the browser needs of a result."""
+    from tensorscope.browser.protocol import Showing
+
+    ask = result._question()
+    again = None if ask is None else lambda: showing(ask())
+    return Showing(repr(result), result._repr_html_(), result._source(), again)
+
+
+def with_rows(result: _R, count: int) -> _R:
+    """A snapshot, or the workers' snapshots, with a report of this length."""
+    return dataclasses.replace(result, _rows=count)  # type: ignore[type-var]
 
 
 def plain_fields(record: Any) -> dict[str, Any]:

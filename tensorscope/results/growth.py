@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tensorscope.analysis.diff import growth_between, live_bytes
-from tensorscope.analysis.leaks import Trend
-from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.diff import Growth
+from tensorscope.analysis.release import Release
 from tensorscope.model.findings import Finding
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import Block, Column, Span, Table, muted, paragraph, strong
@@ -24,42 +22,29 @@ class Diff(Result):
     grown_bytes: int
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
-    _rows: tuple[tuple[str, ...], ...]
+    _growth: tuple[Growth, ...] = field(compare=False)
 
     def _report(self) -> list[Block]:
         verb = "shrank" if self.grown_bytes < 0 else "grew"
         size = strong(format_bytes(abs(self.grown_bytes)))
         change = (f"Buffers {verb} by ", size) if self.grown_bytes else ("Buffers did not grow",)
         blocks: list[Block] = [paragraph(*change, ".")]
-        if self._rows:
+        if self._growth:
             columns = [
                 Column("grew", numeric=True),
                 Column("path", "code"),
                 Column("by"),
                 Column("allocated in", "muted"),
             ]
-            blocks.append(Table(columns, self._rows[:_SHOWN]))
-        if len(self._rows) > _SHOWN:
-            blocks.append(paragraph(muted(f"  and {len(self._rows) - _SHOWN:,} smaller")))
+            blocks.append(Table(columns, [_cells(each) for each in self._growth[:_SHOWN]]))
+        if len(self._growth) > _SHOWN:
+            blocks.append(paragraph(muted(f"  and {len(self._growth) - _SHOWN:,} smaller")))
         return blocks
 
 
-def compare(earlier: Trails, later: Trails) -> Diff:
-    growth = growth_between(earlier, later).values()
-    return Diff(
-        grown_bytes=live_bytes(later) - live_bytes(earlier),
-        findings=tuple(each.finding for each in growth),
-        notes=tuple(dict.fromkeys(earlier.ledger.heap.notes + later.ledger.heap.notes)),
-        _rows=tuple(
-            (
-                format_bytes(each.finding.nbytes),
-                each.where,
-                plural(each.count, "buffer") if each.count else "Python objects",
-                str(each.finding.site or ""),
-            )
-            for each in growth
-        ),
-    )
+def _cells(growth: Growth) -> list[str]:
+    what = plural(growth.count, "buffer") if growth.count else "Python objects"
+    return [format_bytes(growth.finding.nbytes), growth.where, what, str(growth.finding.site or "")]
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,17 +64,6 @@ class Leaks(Result):
         return [paragraph("Leaks ", size, f", {runs}."), *finding_blocks(self.findings[:_SHOWN])]
 
 
-def leaks_in(series: Sequence[Trails], notes: Sequence[str]) -> Leaks:
-    trend = Trend(series)
-    findings = tuple(growth.finding for growth in trend.leaks())
-    return Leaks(
-        bytes_per_call=sum(finding.nbytes for finding in findings),
-        findings=findings,
-        notes=(*trend.notes(), *notes),
-        _runs=len(series) - 1,
-    )
-
-
 @dataclass(frozen=True, repr=False)
 class Freed(Result):
     """`freed_bytes` counts buffers. It is measured, or in a dry run predicted."""
@@ -99,8 +73,7 @@ class Freed(Result):
     returned_bytes: int  # by how much resident memory fell
     dry_run: bool
     notes: tuple[str, ...]
-    # For each kind: its name, what it alone frees, and what is given up.
-    _kinds: tuple[tuple[str, int, str], ...]
+    _releases: tuple[Release, ...]
 
     def _report(self) -> list[Block]:
         objects = f" and {format_bytes(self.object_bytes)} of Python objects"
@@ -108,11 +81,11 @@ class Freed(Result):
         size += [objects] if self.object_bytes >= 1_000_000 else []
         if self.dry_run:
             columns = [Column("kind", "code"), Column("frees", numeric=True), Column("gives up")]
-            rows = [(kind, format_bytes(nbytes), cost) for kind, nbytes, cost in self._kinds]
+            rows = [(kind, format_bytes(nbytes), cost) for kind, nbytes, cost in self._releases]
             total = paragraph("Nothing was freed. Together these would free ", *size, ".")
             return [Table(columns, rows), total]
         returned = f"; resident memory fell by {format_bytes(max(self.returned_bytes, 0))}."
         blocks: list[Block] = [paragraph("Freed ", *size, returned)]
-        if costs := [cost for _, _, cost in self._kinds if cost]:
+        if costs := [cost for _, _, cost in self._releases if cost]:
             blocks.append(paragraph(muted(f"Given up: {'; '.join(costs)}.")))
         return blocks

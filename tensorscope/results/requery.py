@@ -1,22 +1,38 @@
-"""How a live view asks its question again.
-
-The verbs lie above the results and cannot be imported from here, so a view asks as its user would:
-through the public package, in the user's namespace.
-"""
+"""How a live view asks its question again. The verbs lie above the results, so they are given."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorscope.adapters.ipython.shell import default_namespace
+from tensorscope.errors import UsageError
+from tensorscope.results.base import Result
+
+if TYPE_CHECKING:
+    from tensorscope.browser.protocol import Json
+
+Verb = Callable[..., Result]
 
 
-def ask(verb: str, *arguments: str) -> Any:
-    function: Callable[..., Any] = getattr(sys.modules["tensorscope"], verb)
-    return function(*arguments, namespace=default_namespace())
+def asking(verb: Verb, *arguments: str) -> Callable[[], Result]:
+    """As the view's user would, in the user's namespace."""
+    return partial(_ask, verb, *arguments)
 
 
-def verdict_view(statement: str) -> Any:
-    return ask("inplace", statement)._source().view
+def _ask(verb: Verb, *arguments: str) -> Result:
+    return verb(*arguments, namespace=default_namespace())
+
+
+def _refuse(*arguments: object, **options: object) -> Result:
+    raise UsageError("This snapshot is of another process, which cannot be asked again from here.")
+
+
+class Verbs(NamedTuple):
+    snapshot: Verb = _refuse
+    why: Verb = _refuse
+    inplace: Verb = _refuse
+
+    def verdict_view(self, statement: str) -> Json:
+        return asking(self.inplace, statement)()._source().view

@@ -159,5 +159,5 @@ def _peak_table(usage: Usage) -> Table:
     ]
     if rest := usage.peak_bytes - sum(line.nbytes for line in usage.peak_lines):
         rows.append([format_bytes(rest), "other lines", ""])
-    columns = Column("at the peak", numeric=True), Column("line"), Column("allocated in", "code")
+    columns = Column("at the peak", numeric=True), Column("line"), Column("function", "code")
     return Table(columns, rows)

@@ -11,9 +11,13 @@ from tensorscope.model.units import plural
 from tensorscope.render.document import Block, Break, muted, name, paragraph, strong
 from tensorscope.render.findings import prose
 from tensorscope.results.base import Result, plain_fields
-from tensorscope.sanitize.outcomes import AuditOutcome, GuardOutcome
+from tensorscope.sanitize.outcomes import GuardOutcome
 
 _SHOWN = 20
+_BLIND_SPOTS = (
+    "Not seen: buffers older than the block or from other allocators, an overrun that stays inside"
+    " a view's base, and a reference dropped without the GIL unless it is the last."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,15 +38,19 @@ class Guard(Result):
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self._outcome().notes
+        return (*gaps_of(self), _BLIND_SPOTS)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain_fields(self._outcome())
+        return plain_fields(self._outcome()) | {"notes": list(self.notes)}
 
     def _report(self) -> list[Block]:
         outcome = self._outcome()
         scope = f", with {plural(outcome.guarded_buffers, 'buffer')} guarded."
         return [paragraph(strong(_count(outcome.findings)), scope), *_listed(outcome.findings)]
+
+
+def gaps_of(guard: Guard) -> tuple[str, ...]:
+    return guard._outcome().notes
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,10 +64,6 @@ class Audit(Result):
     paths: int  # how many were tried
     complete: bool  # false if a hang, a crash or the time limit left some untried
     notes: tuple[str, ...]
-
-    @classmethod
-    def _of(cls, outcome: AuditOutcome) -> Audit:
-        return cls(**{field: getattr(outcome, field) for field in outcome.__slots__})
 
     def _report(self) -> list[Block]:
         headline = paragraph(

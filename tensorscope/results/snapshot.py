@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope.analysis.diff import compare
 from tensorscope.analysis.findings import Suspect, find_suspects
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.overview import overview
-from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import Subject
+from tensorscope.analysis.overview import Overview
+from tensorscope.analysis.release import RELEASES, Release, forecast_release
+from tensorscope.analysis.tiles import tiles_of
+from tensorscope.analysis.why import Subject, explain, explain_holder
 from tensorscope.errors import UsageError, unknown_name
 from tensorscope.model import archive
 from tensorscope.model.findings import Finding, Holder, Site
@@ -23,10 +25,10 @@ from tensorscope.model.graph import HeapGraph
 from tensorscope.model.units import format_bytes
 from tensorscope.render.document import Block
 from tensorscope.render.overview import overview_blocks
-from tensorscope.results import requery
-from tensorscope.results.base import Result, plain
-from tensorscope.results.growth import Diff, compare
-from tensorscope.results.why import Why, explain
+from tensorscope.results.base import Result, plain, publish, with_rows
+from tensorscope.results.growth import Diff
+from tensorscope.results.requery import Verbs, asking
+from tensorscope.results.why import Why
 
 if TYPE_CHECKING:
     from tensorscope.browser.protocol import Source
@@ -98,6 +100,7 @@ class Snapshot(Result):
     """Where a process's memory was at one moment. It refers to no live object."""
 
     _heap: HeapGraph
+    _verbs: Verbs = field(default_factory=Verbs)
     _rows: int = _ROWS
     _token: object = field(default_factory=object)
 
@@ -106,18 +109,19 @@ class Snapshot(Result):
         return self._heap.notes
 
     @cached_property
-    def _trails(self) -> Trails:
+    def _ledger(self) -> Ledger:
         with CollectorPause():
-            return Trails(Ledger(self._heap))
+            return Ledger(self._heap)
 
     @cached_property
     def _suspects(self) -> list[Suspect]:
         with CollectorPause():
-            return find_suspects(self._trails)
+            return find_suspects(self._ledger)
 
-    @property
-    def _ledger(self) -> Ledger:
-        return self._trails.ledger
+    @cached_property
+    def _overview(self) -> Overview:
+        with CollectorPause():
+            return Overview(self._ledger, self._suspects)
 
     @property
     def buffers(self) -> Sequence[Allocation]:
@@ -166,25 +170,26 @@ class Snapshot(Result):
 
     def why(self, target: str | Allocation) -> Why:
         """Every holder of a buffer, or of the buffers that a variable holds."""
-        if isinstance(target, Allocation):
-            if target._snapshot is not self._token:
-                raise UsageError("That allocation belongs to another snapshot.")
-            subject = Subject(numbers([target._node]), self._ledger.sizes[target._node], True)
-            return explain(self._trails, self._suspects, "the buffer", target._node, None, subject)
-        if not isinstance(target, str):
+        ledger = self._ledger
+        if isinstance(target, str):
+            answer = explain_holder(ledger, self._suspects, *self._nodes(target))
+        elif not isinstance(target, Allocation):
             raise UsageError(
                 "A snapshot has no live objects. Give it a variable's name or one of its buffers."
             )
-        (variable,) = self._nodes(target)
-        edges = self._heap.graph.edges(variable)
-        value = self._heap.graph.target(edges[0]) if edges else variable
-        return explain(self._trails, self._suspects, target, value, variable)
+        elif target._snapshot is not self._token:
+            raise UsageError("That allocation belongs to another snapshot.")
+        else:
+            subject = Subject(numbers([target._node]), ledger.sizes[target._node], True)
+            answer = explain(ledger, self._suspects, "the buffer", target._node, None, subject)
+        return publish(Why, answer, answer, ledger, self._verbs)
 
     def diff(self, earlier: Snapshot) -> Diff:
         """What grew since an earlier snapshot, by holder and path."""
         if not isinstance(earlier, Snapshot):
             raise UsageError("diff needs another snapshot.")
-        return compare(earlier._trails, self._trails)
+        answer = compare(earlier._ledger, self._ledger)
+        return publish(Diff, answer, answer.growth)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `tensorscope.load`. It has names, keys and sizes, but no contents."""
@@ -219,27 +224,23 @@ class Snapshot(Result):
         from tensorscope.browser.views.overview import overview_view
 
         with CollectorPause():
-            view = overview_view(self._trails, self._suspects, self._rows)
-            explorer = Explorer(self._trails, self._suspects, requery.verdict_view)
+            view = overview_view(self._overview, tiles_of(self._ledger), self._rows)
+            explorer = Explorer(self._ledger, self._suspects, self._verbs.verdict_view)
             return Source(view, self.notes, explorer)
 
     def _question(self) -> Callable[[], Result]:
-        rows = self._rows
-        return lambda: replace(requery.ask("snapshot"), _rows=rows)
+        ask, rows = asking(self._verbs.snapshot), self._rows
+        return lambda: with_rows(ask(), rows)
 
     def _report(self) -> list[Block]:
-        return self._overview
-
-    @cached_property
-    def _overview(self) -> list[Block]:
         with CollectorPause():
-            ledger = self._ledger
-            rows, omitted = overview(self._trails, self._suspects, self._rows)
-            shown = {(row.fix, row.why) for row in rows}
-            # A finding whose row says all that it has to say needs no paragraph.
-            findings = [
-                suspect.finding
-                for suspect in self._suspects
-                if (suspect.finding.fix, suspect.summary) not in shown
-            ]
-            return overview_blocks(self._heap, ledger.amounts_by_place(), rows, omitted, findings)
+            return overview_blocks(self._overview, self._rows)
+
+
+def releases_in(snapshot: Snapshot) -> tuple[Release, ...]:
+    """What each kind of `free` would have freed."""
+    return forecast_release(snapshot._ledger, RELEASES).releases
+
+
+def with_notes(snapshot: Snapshot, notes: tuple[str, ...]) -> Snapshot:
+    return replace(snapshot, _heap=replace(snapshot._heap, notes=notes))

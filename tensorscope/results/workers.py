@@ -9,7 +9,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from tensorscope.analysis.dask import SharedCause, WorkerMemory, WorkerSummary, merge_causes
+from tensorscope.analysis.dask.causes import WorkerMemory, WorkerSummary
+from tensorscope.analysis.dask.merge import SharedCause, merge_causes
 from tensorscope.model import archive
 from tensorscope.model.findings import Finding
 from tensorscope.model.units import format_bytes, plural

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from tensorscope.analysis.writes.verdict import Answer
 from tensorscope.model.findings import Path
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import Affected, LineReport, Strip, Verdict
+from tensorscope.model.writes import Affected, LineReport, Verdict
 from tensorscope.render.document import (
     Block,
     Break,
@@ -22,7 +22,6 @@ from tensorscope.render.document import (
     strong,
 )
 from tensorscope.render.findings import prose
-from tensorscope.results import requery
 from tensorscope.results.base import Result
 
 if TYPE_CHECKING:
@@ -45,25 +44,17 @@ class Inplace(Result):
     reusable: bool
     blockers: tuple[Path, ...]
     notes: tuple[str, ...]
-    _strips: tuple[Strip, ...]
+    _answer: Answer
+    _again: Callable[[], Result] = field(compare=False)
 
     def _source(self) -> Source:
         from tensorscope.browser.protocol import Source
         from tensorscope.browser.views.buffer_map import buffer_map_view
 
-        view = buffer_map_view(
-            self.statement,
-            self.verdict,
-            self.reasons,
-            self.fix,
-            self.reusable,
-            self.blockers,
-            self._strips,
-        )
-        return Source(view, self.notes)
+        return Source(buffer_map_view(self._answer), self.notes)
 
     def _question(self) -> Callable[[], Result]:
-        return partial(requery.ask, "inplace", self.statement)
+        return self._again
 
     def _report(self) -> list[Block]:
         first, *others = self.reasons
@@ -73,14 +64,12 @@ class Inplace(Result):
             blocks += [paragraph("fix:"), Listing(self.fix)]
         elif self.fix:
             blocks.append(paragraph("fix: ", code(self.fix)))
-        said = " ".join(self.reasons)
-        unsaid = [path for path in self.blockers if f"`{path.holder}`" not in said]
         if self.reusable:
             blocks.append(
                 paragraph(*prose("The buffer has no other owner, so it could be donated.", "muted"))
             )
-        elif unsaid and not self.affected:
-            names = ", ".join(f"`{path.summary}`" for path in unsaid[:5])
+        elif blockers := self._answer.unmentioned:
+            names = ", ".join(f"`{path.summary}`" for path in blockers[:5])
             blocks.append(paragraph(*prose(f"The buffer is also held by {names}.", "muted")))
         return blocks
 

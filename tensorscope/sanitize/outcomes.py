@@ -6,18 +6,12 @@ from dataclasses import dataclass
 
 from tensorscope.model.findings import Finding
 
-# The last of every guard's notes.
-BLIND_SPOTS = (
-    "Not seen: buffers older than the block or from other allocators, an overrun that stays inside"
-    " a view's base, and a reference dropped without the GIL unless it is the last."
-)
-
 
 @dataclass(frozen=True, slots=True)
 class GuardOutcome:
     findings: tuple[Finding, ...]
     guarded_buffers: int
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # on what this guard missed, beyond what every guard does
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorscope as ts
-from tensorscope.api.remote import load
+from tensorscope import load
 from tensorscope.model import archive
 from tensorscope.model.archive import container
 from tensorscope.results.snapshot import Snapshot

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 import tensorscope as ts
-from tensorscope.api.remote import load
+from tensorscope import load
 from tensorscope.model import archive
 from tensorscope.model.graph import HeapGraph, Role
 
@@ -47,7 +47,7 @@ def test_loading_needs_none_of_the_libraries(run, tmp_path):
     source = """
 import sys
 sys.modules.update(torch=None, numpy=None, pickle=None)
-from tensorscope.api.remote import load
+from tensorscope import load
 print(load(sys.argv[1]).why("model"))
 """
     command = [sys.executable, "-Xutf8", "-c", source, tmp_path / "torch.tensorscope"]

@@ -14,7 +14,7 @@ It is `tensorscope run --save` of these cells, in base64:
 """
 
 import tensorscope as ts
-from tensorscope.api.remote import load
+from tensorscope import load
 
 
 def test_version_1_still_opens(version_1, tmp_path):

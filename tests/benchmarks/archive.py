@@ -15,7 +15,7 @@ import tracemalloc
 from pathlib import Path
 
 import tensorscope as ts
-from tensorscope.api.remote import load, snapshot_workers
+from tensorscope import load, snapshot_workers
 from tensorscope.model.units import format_bytes
 
 WORKERS = 8

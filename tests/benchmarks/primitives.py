@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorscope.tensor import Buffer, Tensor, buffer_totals
+from tensorscope import Buffer, Tensor, buffer_totals
 
 ROUNDS = 21
 

@@ -16,8 +16,8 @@ import time
 import numpy as np
 from training import mlp_step
 
+from tensorscope import audit, guard
 from tensorscope._native.linux.guard import watch
-from tensorscope.api.sanitizing import audit, guard
 from tensorscope.sanitize.libraries import imports_of, is_interpreter
 
 PAIRS = 15

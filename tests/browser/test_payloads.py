@@ -107,7 +107,7 @@ def test_every_holder_has_a_graph():
         "nothing": None,
     }
     source = ts.snapshot(names)._source()
-    for holder in source.answer.trails.ledger.holders[::5]:
+    for holder in source.answer.ledger.holders[::5]:
         assert source.reply({"ask": "graph", "holder": holder})["view"]["kind"] == "graph"
     row = next(row for row in source.view["rows"] if row["name"] == "words")
     (block,) = source.reply({"ask": "graph", "holder": row["holder"]})["view"]["graph"]["blocks"]
@@ -140,6 +140,6 @@ def test_the_kernel_writes_the_statement_for_a_picked_array():
     answer = ts.why("data", namespace={"data": {"a'b": [np.ones(3)]}})
     graph = view_of(answer)["graph"]
     (node,) = (each["node"] for each in graph["objects"] if each["role"] == "tensor")
-    explorer = Explorer(answer._focus.trails, (), judge=lambda statement: {"judged": statement})
+    explorer = Explorer(answer._ledger, (), judge=lambda statement: {"judged": statement})
     query = {"ask": "verdict", "node": node, "expression": "print(1)"}
     assert explorer(query) == {"judged": """data["a'b"][0]"""}

@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from tensorscope.api.remote import load
+from tensorscope import load
 from tensorscope.frontends.cli.notebook_file import Cell, read_code_cells
 
 

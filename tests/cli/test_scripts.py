@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorscope.api.remote import load
+from tensorscope import load
 
 
 def test_a_script_runs_as_python_would_run_it(command, write):

@@ -51,6 +51,31 @@ def contents(value):
     return str(value)
 
 
+def addresses(value):
+    """Where the data of an array or table lies."""
+    if isinstance(value, np.ndarray):
+        return addresses(value.base) if isinstance(value.base, np.ndarray) else {value.ctypes.data}
+    if hasattr(value, "unsafe_buffer_pointer"):
+        return {value.unsafe_buffer_pointer()}
+    if hasattr(value, "untyped_storage"):
+        return set() if value.is_sparse else {value.untyped_storage().data_ptr()}
+    if hasattr(value, "_mgr"):
+        parts = [getattr(block.values, "_ndarray", block.values) for block in value._mgr.blocks]
+    elif hasattr(value, "get_columns"):
+        parts = value.get_columns()
+    elif hasattr(value, "to_arrow"):
+        parts = [value.to_arrow()]
+    elif hasattr(value, "_pa_array"):
+        parts = value._pa_array.chunks
+    elif hasattr(value, "buffers") and not hasattr(value, "state_dict"):
+        return {buffer.address for buffer in value.buffers() if buffer is not None}
+    elif hasattr(value, "data_vars"):
+        parts = [each.data for each in value.data_vars.values()]
+    else:
+        parts = [getattr(value, name) for name in ("data", "_data") if hasattr(value, name)][:1]
+    return {address for part in parts for address in addresses(part)}
+
+
 def write(namespace, statement):
     """Returns whether it raised, and the names whose values or gradients changed."""
 

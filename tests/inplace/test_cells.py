@@ -7,8 +7,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tensorscope.capture.cell_writes import meters
+from tensorscope.adapters.numpy.allocator import ALLOCATOR
+from tensorscope.adapters.numpy.functions import RULES
 from tensorscope.capture.cell_writes.observer import observe_cell
+from tensorscope.capture.tracking import TRACKER
 
 PRELUDE = """
 import numpy as np
@@ -124,10 +126,18 @@ def test_a_cell_that_raises_is_reported_as_typed():
 
 
 def test_tracemalloc_stands_in_for_tracking(monkeypatch):
-    monkeypatch.setattr(meters, "notes", lambda: ["numpy buffers are not tracked: a test says so"])
+    TRACKER.release()
+    monkeypatch.setattr(ALLOCATOR, "allocate", bytearray)  # which no hook of NumPy's sees
     (line,), notes, _ = observe("x = np.sqrt(a * 2)")
     assert (line.allocated_bytes, line.temporary_bytes) == pytest.approx(
         (1_600_000, 800_000), rel=0.05
     )
     assert "tracemalloc" in notes[0]
     assert not tracemalloc.is_tracing()
+
+
+def test_rules_that_fail_leave_a_note_and_no_rewrite(monkeypatch):
+    monkeypatch.setattr(RULES, "exclusive", lambda value: 1 / 0)
+    (line,), notes, _ = observe("f = f + 1")
+    assert (line.allocated_bytes, line.rewrite) == (400_000, None)
+    assert f"The rules for NumPy {np.__version__} failed with ZeroDivisionError." in notes

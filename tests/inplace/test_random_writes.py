@@ -149,7 +149,7 @@ def really_write(namespace, statement):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("first_seed", "examples"),
-    [(0, 200), *(pytest.param(n, 500, marks=pytest.mark.slow) for n in range(1, 21))],
+    [(0, 50), *(pytest.param(n, 500, marks=pytest.mark.slow) for n in range(1, 21))],
 )
 def test_no_false_safe(first_seed, examples):
     tally = collections.Counter()

@@ -10,20 +10,11 @@ import sys
 import numpy as np
 import pytest
 from inplace import really
+from inplace.conftest import IMPORTS, libraries_in
 
 import tensorscope as ts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-IMPORTS = {
-    "torch": "torch",
-    "pd": "pandas",
-    "pl": "polars",
-    "pa": "pyarrow",
-    "xr": "xarray",
-    "sparse": "scipy.sparse",
-    "jnp": "jax.numpy",
-}
 
 
 @functools.cache
@@ -37,9 +28,7 @@ def library(name):
 def build(run):
     def build(source):
         namespace = run("import numpy as np, types, tensorscope as ts\na = np.arange(1.0, 13)")
-        for alias, module in IMPORTS.items():
-            if f"{alias}." in source or f"[{module}]" in source:  # as in a pandas dtype
-                namespace[alias] = library(module)
+        namespace.update({alias: library(IMPORTS[alias]) for alias in libraries_in(source)})
         run(source)
         gc.collect()
         return namespace
@@ -290,14 +279,19 @@ def check(namespace, statement, verdict, affected):
     assert affected is None or found == affected
     json.dumps(answer.to_dict())
 
+    target = next(name for name in "xmda" if re.search(rf"\b{name}\b", statement))
+    memory = really.addresses(namespace[target])
     raised, changed = really.write(namespace, statement)
     assert raised == (verdict == "forbidden")
-    target = next(name for name in "xmda" if re.search(rf"\b{name}\b", statement))
+    has_moved = not really.addresses(namespace[target]) <= memory
     holders = {each.holder.name for each in answer.affected}
     if verdict != "forbidden":
         assert changed - {target} == holders - {target}
     if verdict == "safe":
         assert really.gradients(namespace[target]) != "raises"
+        assert not has_moved or ".resize(" in statement  # which reallocates what it alone owns
+    if verdict == "copies":
+        assert has_moved or target not in changed  # or the write went to a copy, and was lost
 
 
 @pytest.mark.parametrize(("source", "statement", "verdict", "affected"), CASES)
@@ -527,7 +521,7 @@ def test_the_report_and_the_strip(build):
         "shared: this write also changes `dataset['images']` (12 kB of 48 kB)",
         "fix: x = x - mean",
     ]
-    (strip,) = answer._strips
+    (strip,) = answer._answer.strips
     assert {lane.label: lane.ranges for lane in strip.lanes} == {
         "the write": ((24_000, 36_000),),
         "dataset['images']": ((0, 48_000),),

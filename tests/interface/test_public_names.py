@@ -1,4 +1,4 @@
-"""What public.txt lists stays supported. Running this file prints what there is now."""
+"""What public.txt lists stays supported, so it only grows. Running this prints what to add."""
 
 import dataclasses
 import inspect
@@ -77,9 +77,20 @@ def interface():
     return [*python_names(), *magics(), *commands()]
 
 
+def extends(line, old):
+    """Whether it is the old line with more options, or with more keyword-only parameters."""
+    if "(" not in old:
+        name = old.partition(" -")[0]
+        return line.partition(" -")[0] == name and set(old.split()) <= set(line.split())
+    added = line.removeprefix(old.removesuffix(")"))
+    return line == old or added.startswith(", " if "*" in old else (", *, ", "*, "))
+
+
 def test_nothing_is_lost_or_added_unnoticed():
-    assert interface() == PINNED.read_text().splitlines()
+    present, pinned = interface(), PINNED.read_text().splitlines()
+    assert [line for line in present if line not in pinned] == []
+    assert [old for old in pinned if not any(extends(line, old) for line in present)] == []
 
 
 if __name__ == "__main__":
-    print(*interface(), sep="\n")
+    print(*(line for line in interface() if line not in PINNED.read_text().split("\n")), sep="\n")

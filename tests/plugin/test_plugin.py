@@ -153,7 +153,7 @@ def test_wrong_too():
 @pytest.mark.tensorscope_guard
 def test_unguarded():
     from tensorscope.sanitize.guard import block
-    block._WATCH.hooks.failures.append("numpy buffers are not guarded")
+    block._WATCH.hooks.hooking.boundary.notes["numpy buffers are not guarded"] = None
 """)
     session = run_pytest(tmp_path)
     assert session.outcomes == {

@@ -64,7 +64,7 @@ def run_script(tmp_path, extensions):
 
     def run(source, *flags):
         script = tmp_path / "script.py"
-        prelude = "from tensorscope.api.sanitizing import audit, guard\n"
+        prelude = "from tensorscope import audit, guard\n"
         script.write_text(prelude + textwrap.dedent(source))
         environment = {**os.environ, "PYTHONPATH": str(extensions)}
         command = [sys.executable, *flags, script]

@@ -10,7 +10,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from tensorscope.api.sanitizing import guard
+from tensorscope import guard
 
 CORE = "numpy._core" if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else "numpy.core"
 CORE_TESTS = (

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import tensorscope as ts
-from tensorscope.api.sanitizing import audit, guard
+from tensorscope import audit, guard
 
 X = np.ones(1000)
 

@@ -11,7 +11,7 @@ from multiprocessing.shared_memory import SharedMemory
 
 import pytest
 
-from tensorscope.api.sanitizing import audit
+from tensorscope import audit
 
 DATA = [10.5, 20.5, 30.5]
 

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tensorscope.api.sanitizing import guard
+from tensorscope import guard
 
 
 class Subclass(np.ndarray):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensorscope as ts
-from tensorscope.api.sanitizing import guard
+from tensorscope import guard
 from tensorscope.capture import tracking
 
 CAN_STEP = platform.machine() == "x86_64"

@@ -13,7 +13,7 @@ import sys
 for name in ("import_slots", "malloc", "guard.watch", "guard.faults", "guard.symbols"):
     sys.modules["tensorscope._native.linux." + name] = None
 import tensorscope as ts
-from tensorscope.api.sanitizing import audit, guard
+from tensorscope import audit, guard
 try:
     {call}
 except ts.Error as error:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorscope.api.sanitizing import audit
+from tensorscope import audit
 
 X = np.linspace(1, 2, 36).reshape(6, 6) + np.eye(6)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,8 @@ def cases_of(file_name):
 
 @pytest.mark.parametrize(("file_name", "case"), cases_of("holders.toml") + cases_of("inplace.toml"))
 def test_scenario(file_name, case):
-    for module in case["needs"]:
-        pytest.importorskip(module)
+    if missing := [name for name in case["needs"] if not find_spec(name.partition(".")[0])]:
+        pytest.skip(f"needs {missing}")
     if has_old_libraries() and not holds_without_tensorscope(case):
         pytest.skip("the recorded outcome is not what these versions do")
     before, found, after = scores(file_name).partition(f" {case['name']}: ")

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from tensorscope.tensor import buffer_totals
+from tensorscope import buffer_totals
 
 BUILD_CLIENT = """
 from setuptools import Extension, setup
 from Cython.Build import cythonize
 
-from tensorscope.tensor import get_include
+from tensorscope import get_include
 
 extension = Extension("primitives_client", ["primitives_client.pyx"], include_dirs=[get_include()])
 setup(ext_modules=cythonize(extension), script_args=["build_ext", "--inplace"])

@@ -4,8 +4,8 @@ import weakref
 import numpy as np
 import pytest
 
+from tensorscope import Buffer, Tensor, buffer_totals
 from tensorscope.errors import OutOfMemoryError, OwnershipError, UsageError
-from tensorscope.tensor import Buffer, Tensor, buffer_totals
 
 
 def address(buffer):

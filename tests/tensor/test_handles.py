@@ -7,8 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from tensorscope.errors import OwnershipError
-from tensorscope.tensor import Tensor, record_history
+from tensorscope import OwnershipError, Tensor, record_history
 
 
 def previous_line():

@@ -12,8 +12,8 @@ import weakref
 import numpy as np
 import pytest
 
+from tensorscope import Tensor
 from tensorscope.errors import Error, OwnershipError, UsageError
-from tensorscope.tensor import Tensor
 
 NUMERIC = list("?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 IN_DLPACK = [code for code in NUMERIC if code not in "gG"]

@@ -6,8 +6,8 @@ import weakref
 import numpy as np
 import pytest
 
+from tensorscope import Buffer, RefCounted, Tensor, record_history
 from tensorscope._native.tensor import introspect
-from tensorscope.tensor import Buffer, RefCounted, Tensor, record_history
 
 
 def test_each_kind_of_buffer():

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from tensorscope import Buffer, RefCounted, Tensor, record_history
 from tensorscope._native.tensor import introspect
 from tensorscope.errors import OwnershipError, UsageError
-from tensorscope.tensor import Buffer, RefCounted, Tensor, record_history
 
 
 class CancelledError(Exception):

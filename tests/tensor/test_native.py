@@ -8,8 +8,8 @@ from contextlib import nullcontext, suppress
 import numpy as np
 import pytest
 
+from tensorscope import Buffer, RefCounted, Tensor, record_history
 from tensorscope.errors import OwnershipError, UsageError
-from tensorscope.tensor import Buffer, RefCounted, Tensor, record_history
 
 
 class Witness(RefCounted):

@@ -6,8 +6,8 @@ import weakref
 
 import pytest
 
+from tensorscope import RefCounted, Tensor, record_history
 from tensorscope.errors import OwnershipError, UsageError
-from tensorscope.tensor import RefCounted, Tensor, record_history
 
 
 class Logged(RefCounted):

@@ -4,8 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tensorscope.errors import OwnershipError
-from tensorscope.tensor import Buffer, Tensor, buffer_totals
+from tensorscope import Buffer, OwnershipError, Tensor, buffer_totals
 
 
 def tensor_of(values, dtype="float32"):

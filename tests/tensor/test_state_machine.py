@@ -15,8 +15,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, multiple, rule
 
+from tensorscope import Buffer, Tensor, buffer_totals, record_history
 from tensorscope.errors import OwnershipError, UsageError
-from tensorscope.tensor import Buffer, Tensor, buffer_totals, record_history
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from tensorscope import Tensor
 from tensorscope.errors import Error, UsageError
-from tensorscope.tensor import Tensor
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 shapes = arrays.array_shapes(min_dims=0, max_dims=6, min_side=0, max_side=4)

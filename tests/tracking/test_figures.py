@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tensorscope.api.tracking import track
+from tensorscope import track
 from tensorscope.capture import tracking
 from tensorscope.capture.tracking import Recording
 from tensorscope.capture.tracking.recording import MAX_CELLS

@@ -13,11 +13,11 @@ import numpy as np
 import psutil
 import pytest
 
+from tensorscope import track
 from tensorscope._native.track import recorder
 from tensorscope._native.track.numpy_handler import handler_slots
 from tensorscope.adapters.numpy import allocator as numpy_allocator
 from tensorscope.adapters.torch import allocator as torch_allocator
-from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.errors import UnsupportedError
 
@@ -78,7 +78,7 @@ def test_tracking_imports_no_library_and_importing_hooks_nothing(run_script):
     output = run_script("""
         import sys
         finders = list(sys.meta_path)
-        from tensorscope.api.tracking import track
+        from tensorscope import track
         from tensorscope.capture import tracking
         assert sys.meta_path == finders and tracking.threshold() is None
         with track(cuda=True):
@@ -93,7 +93,7 @@ def test_a_library_imported_later_is_hooked(library, run_script, request):
     if library == "torch":
         request.getfixturevalue("torch")
     output = run_script(f"""
-        from tensorscope.api.tracking import track
+        from tensorscope import track
         with track("1 MB") as run:
             import {library} as library
             x = library.ones(10**6, dtype=library.uint8)
@@ -104,13 +104,13 @@ def test_a_library_imported_later_is_hooked(library, run_script, request):
 
 
 def test_a_failed_probe_leaves_the_allocator_untouched(monkeypatch):
-    monkeypatch.setattr(numpy_allocator, "allocate", bytearray)
+    monkeypatch.setattr(numpy_allocator.ALLOCATOR, "allocate", bytearray)
     before = list(numpy_functions())
     with track() as run:
         assert list(numpy_functions()) == before
         np.ones(MB)
-    note = "numpy buffers are not tracked: it uses an allocator other than its default one"
-    assert f"{note} (numpy {np.__version__})" in run.notes
+    note = "NumPy buffers are not tracked: it uses an allocator other than its default one"
+    assert f"{note} (NumPy {np.__version__})" in run.notes
     assert run.allocated_bytes == 0
 
 

@@ -167,7 +167,7 @@ def test_the_table_of_cells(kernel):
         f"In[{first}] 4 MB 3 MB 1 MB 4 MB 1 MB line 2 (3 MB), line 1 (1 MB)",
         f"In[{second}] 2 MB 1 MB 2 MB 2 MB 2 MB line 2 (2 MB)",
         "",
-        "at the peak line allocated in",
+        "at the peak line function",
         f"3 MB In[{first}] line 2 ones",
         f"1 MB In[{first}] line 1",
     ]
@@ -258,7 +258,7 @@ def test_configuration_starts_tracking():
 
 
 def test_a_with_block_knows_its_cell_without_the_magic(idle_kernel):
-    source = "from tensorscope.api.tracking import track\nwith track():\n    x = np.ones(10_000)"
+    source = "from tensorscope import track\nwith track():\n    x = np.ones(10_000)"
     first = idle_kernel.run(source).cell
     idle_kernel.run("y = x")
     second = idle_kernel.run(source).cell

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tensorscope import track
 from tensorscope.adapters.numpy import allocator as numpy_allocator
-from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.capture.tracking import Recording
 

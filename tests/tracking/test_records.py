@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tensorscope import track
 from tensorscope.adapters.base.versions import title_of
-from tensorscope.api.tracking import track
 from tensorscope.capture import tracking
 from tensorscope.model.findings import Site
 
@@ -14,7 +14,7 @@ def test_jax_arrays_get_their_lines(run_script):
     # In a process of its own, since JAX's threads make later forks unsafe.
     output = run_script("""
         import jax, jax.numpy as jnp
-        from tensorscope.api.tracking import track
+        from tensorscope import track
         from tensorscope.capture.tracking import live_blocks
         with track():
             assert live_blocks() == [] and not jax._src.xla_bridge.backends_are_initialized()
@@ -122,7 +122,7 @@ def test_a_sharded_jax_array_is_one_block_per_shard(run_script):
     pytest.importorskip("jax")
     output = run_script("""
         import jax, numpy as np
-        from tensorscope.api.tracking import track
+        from tensorscope import track
         from tensorscope.capture.tracking import live_blocks
         jax.config.update("jax_num_cpu_devices", 2)
         mesh = jax.sharding.Mesh(np.array(jax.devices()), "i")

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tensorscope.api.tracking import track
+from tensorscope import track
 from tensorscope.capture import tracking
 from tensorscope.model.findings import Site
 
@@ -40,7 +40,7 @@ def test_generated_code_is_passed_over(block_of, here):
 
 def test_the_program_given_to_python_dash_c_is_the_users():
     program = (
-        "import numpy; from tensorscope.api.tracking import track\n"
+        "import numpy; from tensorscope import track\n"
         "with track() as run: numpy.ones(100_000)\n"
         "print(run.peak_lines[0].site)"
     )

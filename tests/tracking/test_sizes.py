@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorscope.api.tracking import track
+from tensorscope import track
 from tensorscope.errors import UsageError
 from tensorscope.model.sizes import parse_size
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorscope as ts
-from tensorscope.api.remote import load, snapshot_workers
+from tensorscope import load, snapshot_workers
 
 distributed = pytest.importorskip("distributed")
 

@@ -20,6 +20,7 @@
 #include <cstring>
 
 #include "layouts.hpp"
+#include "track/libraries.hpp"
 #include "track/sites.hpp"
 
 namespace tensorscope {
@@ -44,8 +45,6 @@ struct Range {
     bool advise(int advice) const { return madvise(bytes(), size(), advice) == 0; }
     bool discard() const { return advise(MADV_DONTNEED); }
 };
-
-enum Library { kNumPy, kTorch, kTensorscope };
 
 struct Buffer {
     Range range;

@@ -32,6 +32,8 @@ cdef extern from "warden.hpp" namespace "tensorscope":
     cdef cppclass Text:
         pass
 
+    const char** kPackages
+
     Text text_of(str text) except +
     str str_of(const Text& text)
 
@@ -148,7 +150,6 @@ cdef extern from "traps.hpp" namespace "tensorscope::traps":
     void sigaction_behind_ours()
 
 
-cdef tuple LIBRARIES = ("numpy", "torch", "tensorscope")
 
 # Behind the tracker and the audit's faults, so that both see guarded buffers like any others.
 cdef int DEPTH = 2
@@ -261,7 +262,7 @@ cdef dict describe_access(Access& access):
     return dict(
         address=access.buffer.range.start if warden.still_lives(access.buffer) else None,
         nbytes=access.buffer.range.end - access.buffer.range.start,
-        library=LIBRARIES[<int>access.buffer.library],
+        library=kPackages[<int>access.buffer.library].decode(),
         dtype=layout.scalar_type.decode(errors="replace"),
         shape=tuple([layout.shape[axis] for axis in range(layout.ndim)]),
         allocated_at=access.buffer.allocated_at,

@@ -85,7 +85,9 @@ export function graphView(view: Graph, context: Context): Child {
   arrange();
   showWhatIf();
   const objects = view.objects ? ` and ${bytes(view.objects)} of Python objects` : "";
-  const summary = ` ${bytes(total, exact)}${objects}, kept by ${plural(view.holderCount, "holder")}`;
+  const undrawn = view.undrawnHolders ? `, ${view.undrawnHolders} with too little to draw` : "";
+  const holders = plural(view.holderCount, "holder") + undrawn;
+  const summary = ` ${bytes(total, exact)}${objects}, kept by ${holders}`;
   const advice = view.advice.map((text) =>
     h("p", {}, `${view.fix ? "Then" : "You must"} ${text}.`),
   );

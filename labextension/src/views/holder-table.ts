@@ -3,12 +3,18 @@ import type { Choices } from "../context";
 import { type Child, classes, fill, h } from "../dom";
 import { holderName, plural } from "../format";
 import type { Overview } from "../protocol";
-import { holderLabel, meter, prose, row, snippet } from "./parts";
+import { holderLabel, meter, prose, row, siteLink, snippet } from "./parts";
 
 type Row = Overview["rows"][number];
 
-// The fix column holds code where there is some, and otherwise advice in words.
+// Outputs that were saved without `advice` have either code or words in `fix`.
 const CODE = /^(%|del |import |for \w+ in )|^\S+ = |^\S+\(.*\);?$/;
+
+export function remedyOf({ fix, advice }: Row): { fix: string; advice: string } {
+  return advice !== undefined || CODE.test(fix)
+    ? { fix, advice: advice ?? "" }
+    : { fix: "", advice: fix };
+}
 
 export function matchingRows(rows: Row[], { search, sort }: Choices): Row[] {
   const words = search.toLowerCase().split(/\s+/);
@@ -47,6 +53,7 @@ export function holderTable(
     const name = holderName(each);
     const isSelected = name === choices.selected;
     const options = { title: `Show who holds what ${name} holds`, "aria-expanded": isSelected };
+    const { fix, advice } = remedyOf(each);
     const element = row(
       h("button", { ...options, "data-key": name }, holderLabel(each)),
       meter(each.held, largest, "held", each.exact),
@@ -54,13 +61,19 @@ export function holderTable(
       h(
         "div",
         "ts-why",
-        h("span", "ts-muted", prose(each.why)),
-        CODE.test(each.fix) ? snippet(each.fix) : each.fix && h("em", {}, each.fix),
+        h(
+          "span",
+          "ts-muted",
+          prose(each.why),
+          each.site && [", allocated in ", siteLink(each.site)],
+        ),
+        fix && snippet(fix),
+        advice && h("em", {}, advice),
       ),
     );
     element.className = classes("ts-holder ts-clickable", { "ts-selected": isSelected });
     element.addEventListener("click", ({ target }) => {
-      if (!(target instanceof Element && target.closest(".ts-snippet"))) {
+      if (!(target instanceof Element && target.closest(".ts-snippet, .ts-link"))) {
         select(name);
       }
     });

@@ -4,7 +4,7 @@ import { type Child, fill, h } from "../dom";
 import { bytes, holderName, percent, plural } from "../format";
 import type { Overview } from "../protocol";
 import { holderTable } from "./holder-table";
-import { findingCards, iconButton, section } from "./parts";
+import { findingCards, iconButton, prose, section } from "./parts";
 import { treemap } from "./treemap";
 
 export function overviewView(view: Overview, context: Context): Child {
@@ -36,6 +36,7 @@ export function overviewView(view: Overview, context: Context): Child {
   return [
     view.bars.map(memoryBar),
     holders.element,
+    view.hint && h("p", "ts-note", prose(view.hint)),
     view.tiles.length > 0 &&
       section(
         `${plural(view.bufferCount, "buffer")}, by who holds them`,
@@ -50,12 +51,14 @@ export function overviewView(view: Overview, context: Context): Child {
   ];
 }
 
-function memoryBar({ place, exact, total, buffers, other, free }: Overview["bars"][number]): Child {
+function memoryBar(bar: Overview["bars"][number]): Child {
+  const { place, exact, total, buffers, other, free } = bar;
   if (place === "files") {
     return h("p", "ts-note", `${bytes(buffers, exact)} mapped from files, not counted below`);
   }
   const isHost = place === "cpu";
-  const untouched = isHost && buffers > total ? ", some of it untouched or swapped out" : "";
+  const isUntouched = bar.untouched ?? (isHost && buffers > total);
+  const untouched = isUntouched ? ", some of it untouched or swapped out" : "";
   const parts = [
     { tone: "held", nbytes: buffers, size: bytes(buffers, exact), what: `in buffers${untouched}` },
     { tone: "other", nbytes: other, what: isHost ? "Python and libraries" : "held natively" },

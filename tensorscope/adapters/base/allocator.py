@@ -1,12 +1,12 @@
-"""What the tracker and the guard need to know about an allocator."""
+"""What tracking, the guard, audits and `free` need to know about a library's allocator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from tensorscope._native.track.slots import Slot
-from tensorscope.adapters.base.stored import imported, stored_attributes
 
 
 class Owner(NamedTuple):
@@ -16,19 +16,6 @@ class Owner(NamedTuple):
     nbytes: int
     dtype: str
     shape: tuple[int, ...]
-
-
-class HookedAllocator(Protocol):
-    LIBRARY: str
-
-    def is_loaded(self) -> bool:
-        """Whether the library's code has run; a lazy import puts that off."""
-
-    def slots(self) -> Mapping[str, Sequence[Slot]]:
-        """Where to hook it, by the name of the operation. May raise UnsupportedError."""
-
-    def allocate(self, nbytes: int) -> object:
-        """An object that owns a new block of exactly that size."""
 
 
 class Frame(NamedTuple):
@@ -47,13 +34,33 @@ class Record(NamedTuple):
     read_stack: Callable[[], Sequence[Frame]]  # innermost frame first
 
 
-class RecordedAllocator(Protocol):
-    LIBRARY: str
+class History(Protocol):
+    """A library's own record of its devices' allocations, which is on until `close()`."""
 
-    def records(self, min_bytes: int) -> Iterator[Record]:
-        """Nothing, unless the library is loaded and its devices are in use already."""
+    failure: Exception | None  # from when the device started, which may be much later
+
+    def close(self) -> None: ...
 
 
-def loaded(module: str, name: str) -> Any:
-    """A module's global, or None. Neither an import nor a lazy module's `__getattr__` is run."""
-    return stored_attributes(imported(module)).get(name)
+@dataclass(slots=True)
+class Allocator:
+    """Give only what the library has. None of these may start a device."""
+
+    # For an allocator that cysrc/ has hooks for: where they go, by the name of the operation,
+    # and how to make an object that owns a new block of a given size.
+    slots: Callable[[], Mapping[str, Sequence[Slot]]] = dict
+    allocate: Callable[[int], object] = bytearray
+    # The class of its arrays, if they are laid out as NumPy's, for the guard to read.
+    array_type: Callable[[], type | None] = lambda: None
+    is_seen_by_tracemalloc: bool = False
+
+    # For an allocator that remembers its blocks: those of at least a given size.
+    records: Callable[[int], Iterable[Record]] = lambda min_bytes: ()
+    start_history: Callable[[], History] | None = None
+
+    # Its live arrays that have one of these sizes.
+    owners: Callable[[Container[int]], Iterable[Owner]] = lambda sizes: ()
+    # A value's owners in native code, by what they own. Empty unless it is the library's.
+    owner_counts: Callable[[object], Mapping[str, int]] = lambda value: {}
+    prepare_forked_child: Callable[[], None] = lambda: None
+    return_free_memory: Callable[[], None] = lambda: None

@@ -12,10 +12,13 @@ from tensorscope.model.findings import CountEvent
 from tensorscope.model.graph import DeviceTotals, Kind, Role
 
 if TYPE_CHECKING:
+    from tensorscope.adapters.base.library import Library
     from tensorscope.adapters.base.scene import Scene
 
 Reader = Callable[[int, Any], None]
 Describer = Callable[[Any], Kind]
+
+HIDES_ITS_SOURCE = "hides what it was made from, so deleting that may free less than is stated."
 
 
 class HeapAdapter:
@@ -27,14 +30,11 @@ class HeapAdapter:
     docs/architecture.md has the rules for that.
     """
 
-    library: ClassVar[str]
-    # The adapter is used only once the process has imported this module.
-    module: ClassVar[str]
     # By role: the attributes whose items read as attributes of the object itself.
     attribute_tables: ClassVar[Mapping[Role, tuple[str, ...]]] = {}
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, scene: Scene, library: Library) -> None:
+        self.scene, self.library = scene, library
 
     def readers(self) -> Mapping[type, Reader]:
         """By base class, what to call with the node and object of each instance."""
@@ -99,21 +99,21 @@ class HeapAdapter:
         """The nodes that share a version counter, and whether raising it breaks their own graph."""
         return ()
 
+    def version_checks(self) -> Iterable[tuple[int, int]]:
+        """The source and target of each edge to a value whose version backward() will check."""
+        return ()
+
+    def backward_callbacks(self) -> Iterable[tuple[int, object]]:
+        """What a later backward() may call, each with the node of the graph that holds it."""
+        return ()
+
     def native_counts(self, target: object) -> Mapping[str, int]:
         """The library's own reference counts for an object. This is asked before the walk."""
-        return {}
+        return self.library.allocator.owner_counts(target)
 
     def history(self, target: object) -> Sequence[CountEvent]:
         """How the library's own count for an object came to be."""
         return ()
 
-    def cell_of(self, filename: str) -> int | None:
-        """The execution count of the cell that has this file name."""
-        return None
-
     def device_totals(self) -> Iterable[DeviceTotals]:
         return ()
-
-    @classmethod
-    def return_free_memory(cls) -> None:
-        """Have the library's allocator give back what it has freed. Only `free` calls this."""

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
-from typing import Any
 
 from tensorscope.adapters.base.stored import imported, is_instance, type_name
 from tensorscope.adapters.base.writes import Operand, Plan
@@ -19,14 +18,6 @@ def is_scalar(value: object) -> bool:
     if numpy is not None and is_instance(value, numpy.generic):
         return type(value).__module__ == "numpy" and not is_instance(value, numpy.void)
     return any(type(value) is cls for cls in _SCALARS)
-
-
-def ones_like(sample: Any) -> Any:
-    """Arithmetic on samples may give a zero or a negative, and so an error of their own."""
-    numpy = imported("numpy")
-    if numpy is not None and (is_scalar(sample) or type(sample) is numpy.ndarray):
-        return numpy.ones_like(sample)
-    return sample.new_ones(sample.shape)
 
 
 @contextmanager

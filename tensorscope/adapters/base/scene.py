@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import os.path
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorscope._native.heap.memory import Memory
 from tensorscope._native.heap.table import Heap
+from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.base.mappings import Mappings
 from tensorscope.adapters.base.pointers import Route, follow, routes_from
-from tensorscope.adapters.base.stored import stored_attributes, type_name
-from tensorscope.adapters.base.versions import title_of
-from tensorscope.errors import UnsupportedError
+from tensorscope.adapters.base.stored import stored_attributes
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HIDDEN, INFERRED, NO_POSITION, VIEW, Kind, Role
 
 if TYPE_CHECKING:
     from tensorscope.adapters.base.heap import HeapAdapter, Reader
 
-# All else that a library raises is survived, even a panic in Rust, which is no Exception.
-FATAL = (MemoryError, KeyboardInterrupt, SystemExit)
+_T = TypeVar("_T")
+
+_FAILURE = (
+    "Some {name} objects could not be read ({error}) in {title}, "
+    "so memory that they hold may be missing or shown as native."
+)
 # A search for an owner costs up to a millisecond, so a kind of struct that has none is given up on.
 _SEARCHES_PER_SIGNATURE = 3
 
@@ -49,7 +51,10 @@ class Scene:
         self.adapters: list[HeapAdapter] = []
         self.holders: dict[Holder, int] = {}
         self.claims: list[Claim] = []
-        self.notes: dict[str, None] = {}
+        self.boundary = Boundary(_FAILURE, "{reason}")
+        self._unread: dict[str, None] = {}
+        self._remarks: dict[str, None] = {}
+        self.cells: dict[str, int] = {}  # execution counts, by file name
         self.unread_packages: set[str] = set()  # those whose adapters could not even start
         # Names in the namespace that are not the user's variables.
         self.reserved_names: set[str] = set()
@@ -59,16 +64,20 @@ class Scene:
         self._owner_routes: dict[object, list[Route | None]] = {}
 
     def note(self, text: str) -> None:
-        self.notes[text] = None
+        """Say that something went unread, after which no write can be proved safe."""
+        self._unread[text] = None
 
-    @contextmanager
-    def tolerating(self, adapter: HeapAdapter | type[HeapAdapter]) -> Iterator[None]:
-        try:
-            yield
-        except FATAL:
-            raise
-        except BaseException as error:
-            self._note_failure(adapter, error)
+    def remark(self, text: str) -> None:
+        """Say something that hides no array and no reference."""
+        self._remarks[text] = None
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self._unread or self.boundary.failed)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self.boundary.notes | self._unread | self._remarks)
 
     def read_each(self, adapter: HeapAdapter, read: Reader, nodes: list[int]) -> None:
         """One object that cannot be read costs none of the others."""
@@ -76,20 +85,16 @@ class Scene:
         for node in nodes:
             try:
                 read(node, object_of(node))
-            except FATAL:
-                raise
             except BaseException as error:
-                self._note_failure(adapter, error)
+                self.boundary.absorb(adapter.library, error)
 
-    def _note_failure(self, adapter: HeapAdapter | type[HeapAdapter], error: BaseException) -> None:
-        if isinstance(error, UnsupportedError):
-            self.note(str(error))
-            return
-        self.note(
-            f"Some {adapter.library} objects could not be read ({type_name(type(error))}) in "
-            f"{title_of(adapter.library, adapter.module)}, "
-            "so memory that they hold may be missing or shown as native."
-        )
+    def gather(self, ask: Callable[[HeapAdapter], Iterable[_T] | None]) -> list[_T]:
+        """Ask every adapter, and join their answers."""
+        answers: list[_T] = []
+        for adapter in self.adapters:
+            with self.boundary.around(adapter.library):
+                answers += ask(adapter) or ()
+        return answers
 
     @cached_property
     def mappings(self) -> Mappings:
@@ -184,13 +189,9 @@ class Scene:
 
     # Descriptions
 
-    def cell_of(self, filename: str) -> int | None:
-        cells = (adapter.cell_of(filename) for adapter in self.adapters)
-        return next((cell for cell in cells if cell is not None), None)
-
     def place_of(self, code: CodeType) -> str:
         """`In[6]`, or a file's name."""
-        cell = self.cell_of(code.co_filename)
+        cell = self.cells.get(code.co_filename)
         return os.path.basename(code.co_filename) if cell is None else f"In[{cell}]"
 
     def describe_code(self, code: CodeType) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType, WrapperDescriptorType
+from types import CodeType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 from tensorscope._native.heap.labels import instance_attributes
@@ -25,9 +25,7 @@ def is_instance(value: object, base: type) -> bool:
 
 
 def has_own_setattr(cls: type) -> bool:
-    tables = map(own_members, base_classes(cls))
-    setter = next(table["__setattr__"] for table in tables if "__setattr__" in table)
-    return type(setter) is not WrapperDescriptorType
+    return type(class_attribute(cls, "__setattr__")) is not WrapperDescriptorType
 
 
 def imported(name: str) -> Any:
@@ -40,8 +38,24 @@ def imported(name: str) -> Any:
 
 def getter(base: type, name: str) -> Callable[[Any], Any]:
     """The function behind a class's own property, which a subclass cannot override."""
-    descriptor = next(
-        table[name] for table in map(own_members, base_classes(base)) if name in table
-    )
-    get: Callable[[Any], Any] = descriptor.__get__
+    get: Callable[[Any], Any] = class_attribute(base, name).__get__
     return get
+
+
+def loaded(module: str, name: str) -> Any:
+    """A module's global, or None. Neither an import nor a lazy module's `__getattr__` is run."""
+    return stored_attributes(imported(module)).get(name)
+
+
+def class_attribute(cls: type, name: str, default: object = None) -> Any:
+    tables = map(own_members, base_classes(cls))
+    return next((table[name] for table in tables if name in table), default)
+
+
+def names_in(code: CodeType) -> dict[str, None]:
+    """The globals and attributes that code mentions, its lambdas and comprehensions included."""
+    names = dict.fromkeys(code.co_names)
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            names |= names_in(constant)
+    return names

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensorscope._native.writes.footprint import Footprint
@@ -163,13 +165,13 @@ class Plan:
     def include(self, part: Plan) -> None:
         """Add another write that the same statement makes."""
         self.regions += [region for region in part.regions if not self._covers(region)]
-        self.reasons += part.reasons
-        self.notes += part.notes
-        self.overlapping += part.overlapping
         self.checked &= part.checked
         self.copy = part.copy and self.copy
-        self.refuses_operand |= part.refuses_operand
-        self.spoils_own_graph |= part.spoils_own_graph
+        for name in (each.name for each in fields(self)):
+            if name not in ("regions", "checked", "copy"):
+                own, added = getattr(self, name), getattr(part, name)
+                is_sequence = isinstance(own, list | tuple)
+                setattr(self, name, type(own)((*own, *added)) if is_sequence else own or added)
 
     def _covers(self, region: Region) -> bool:
         return any(
@@ -184,6 +186,7 @@ class Target:
 
     # Whether `ndarray += this` calls this library's operator, and not NumPy's.
     outranks_numpy: ClassVar[bool] = False
+    is_element: bool = False  # it is a scalar that indexing has copied out
     # For each attribute that can be assigned: whether that writes elements, or only rebinds it.
     setters: ClassVar[Mapping[str, Setter]] = {}
 
@@ -226,6 +229,40 @@ class Target:
     def plan(self, write: Write) -> Plan:
         """Raises Undecided, or NotAWrite for a method that writes nothing."""
         raise NotImplementedError
+
+
+@dataclass(slots=True)
+class WriteRules:
+    """A library's part in understanding a statement. Most need only `target_for`."""
+
+    # None for a value that is not the library's.
+    target_for: Callable[[Any], Target | None] = lambda value: None
+    # Whether a method of this name may write to its owner, which is None if it is unknown.
+    is_mutator: Callable[[str, Target | None], bool] = lambda name, owner: False
+
+    # Whether a function is the library's own, so that `out=` and `inplace=` mean the usual.
+    defines: Callable[[Any], bool] = lambda function: False
+    # The names of a function's positional parameters, where its signature does not give them.
+    parameters_of: Callable[[Any], list[str] | None] = lambda function: None
+    # The function that has the parameters of a method, whose owner comes first.
+    function_for: Callable[[str, Target | None], Any] = lambda name, owner: None
+    writes_first_argument: Callable[[Any, dict[str, object]], bool] = lambda function, given: False
+    # Whether a call may change weights or statistics, though it only seems to read them.
+    updates_state: Callable[[Any, dict[str, object]], bool] = lambda function, given: False
+    # The context that `with function():` enters, if all that it does is switch gradients.
+    gradient_mode: Callable[[Any], AbstractContextManager[object] | None] = lambda function: None
+
+    # The children of one of its containers, by attribute, or by key and index.
+    members_of: Callable[[Any, bool], Mapping[Any, object] | None] = lambda value, by: None
+    # Whether a method is the `__setattr__` or `__setitem__` of such a container.
+    is_setter: Callable[[Any], bool] = lambda method: False
+
+    # The context for arithmetic on samples, which none of the user's modes may see.
+    unobserved: Callable[[], AbstractContextManager[object]] = nullcontext
+    # A sample like this one, full of ones, since a zero or a negative may raise by itself.
+    ones_like: Callable[[Any], Any] = lambda sample: None
+    # A proof by counts alone that nothing but this object can see its memory.
+    exclusive: Callable[[Any], Exclusive | None] = lambda value: None
 
 
 class Copy(Target):
@@ -271,3 +308,11 @@ def require_inherited(value: object, base: type, *names: str) -> None:
         for name in names:
             if name in own_members(cls):
                 raise Undecided(f"{type_name(cls)} has its own `{name}`, which only running shows")
+
+
+def positional_parameters(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

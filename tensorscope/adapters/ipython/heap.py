@@ -29,18 +29,13 @@ _Place = tuple[Any, str, str]
 
 
 class IPythonAdapter(HeapAdapter):
-    library = "IPython"
-    module = "IPython.core.interactiveshell"
-
     def readers(self) -> Mapping[type, Reader]:
-        self._cells: dict[str, int] = {}
-        readers: dict[type, Reader] = {sys.modules[self.module].InteractiveShell: self._read_shell}
+        readers: dict[type, Reader] = {
+            sys.modules[self.library.module].InteractiveShell: self._read_shell
+        }
         if bdb := imported("bdb"):
             readers[bdb.Bdb] = self._read_debugger
         return readers
-
-    def cell_of(self, filename: str) -> int | None:
-        return self._cells.get(filename)
 
     def _read_shell(self, node: int, shell: Any) -> None:
         ipython = self.scene.holder(_IPYTHON)
@@ -48,7 +43,7 @@ class IPythonAdapter(HeapAdapter):
         self.scene.heap.link(ipython, node, "get_ipython()")
         # A shell of another version or make may lack what one of these needs.
         for read in (self._read_outputs, self._read_exceptions, self._read_cells):
-            with self.scene.tolerating(self):
+            with self.scene.boundary.around(self.library):
                 read(shell)
 
     def _read_outputs(self, shell: Any) -> None:
@@ -74,7 +69,7 @@ class IPythonAdapter(HeapAdapter):
         # The globals of a script given to %run are the shell's, not each function's.
         for module in shell._main_mod_cache.values():
             heap.anchor(heap.node(vars(module)), heap.node(module))
-        self._cells.update(cell_numbers(shell))
+        self.scene.cells.update(cell_numbers(shell))
 
     def _read_debugger(self, node: int, debugger: object) -> None:
         traceback = self.scene.holder(TRACEBACK)

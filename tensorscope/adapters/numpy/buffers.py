@@ -14,11 +14,7 @@ from tensorscope.model.writes import Undecided
 _FORMATS = frozenset("bBhHiIlLqQfd?")
 
 
-def target_for(value: Any) -> Target | None:
-    return _BufferTarget(value) if type(value) is bytearray or type(value) is memoryview else None
-
-
-class _BufferTarget(Target):
+class BufferTarget(Target):
     def plan(self, write: Write) -> Plan:
         try:
             view: Any = memoryview(self.value)

@@ -33,9 +33,6 @@ def _has_known_layout(ndarray: Any) -> bool:
 
 
 class NumpyAdapter(HeapAdapter):
-    library = "NumPy"
-    module = "numpy.dtypes"
-
     def readers(self) -> Mapping[type, Reader]:
         numpy = sys.modules["numpy"]
         return {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import sys
-import types
 import weakref
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +16,6 @@ from tensorscope.adapters.base.strides import Layout, is_contiguous, reshaped, s
 from tensorscope.adapters.base.writes import (
     OBJECT_ELEMENTS,
     Copy,
-    Exclusive,
     NotAWrite,
     Operand,
     Plan,
@@ -28,14 +26,9 @@ from tensorscope.adapters.base.writes import (
 )
 from tensorscope.model.writes import DATA, NO_INDEX, Undecided
 
-_METHODS = frozenset(("fill", "sort", "partition", "put", "resize", "setfield", "byteswap"))
-_FUNCTIONS = ("copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
-_WRITEABLE, _OWNS_DATA = 0x400, 0x4
+MUTATORS = frozenset(("fill", "sort", "partition", "put", "resize", "setfield", "byteswap"))
+WRITEABLE, _OWNS_DATA = 0x400, 0x4
 _SAMPLED_KINDS = "biufcmM"
-
-
-def target_for(value: Any) -> Target | None:
-    return ArrayTarget.of(value) if is_ndarray(value) else None
 
 
 def is_ndarray(value: object) -> bool:
@@ -51,49 +44,6 @@ def is_library_ufunc(function: Any) -> bool:
     """Any other, such as one from `frompyfunc` or Numba, may call the user's code."""
     modules = filter(None, map(imported, ("numpy", "scipy.special")))
     return is_ufunc(function) and any(vars(m).get(function.__name__) is function for m in modules)
-
-
-def defines(function: Any) -> bool:
-    numpy = sys.modules["numpy"]
-    return (
-        is_ufunc(function)
-        or _method_of(function, numpy.ufunc, *_generators()) is not None
-        or (callable(function) and any(function is each for each in vars(numpy).values()))
-    )
-
-
-def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
-    numpy = sys.modules["numpy"]
-    return (
-        _method_of(function, numpy.ufunc) == "at"
-        or _method_of(function, *_generators()) == "shuffle"
-        or (function is numpy.nan_to_num and keywords.get("copy", True) is not True)
-        or any(function is getattr(numpy, name) for name in _FUNCTIONS)
-    )
-
-
-def _generators() -> tuple[type, ...]:
-    random = imported("numpy.random")
-    return () if random is None else (random.Generator, random.RandomState)
-
-
-def _method_of(function: Any, *classes: type) -> str | None:
-    """Its name, if it is a bound method of an instance of one of these classes."""
-    is_method = type(function) in (types.BuiltinMethodType, types.MethodType)
-    is_theirs = is_method and any(type(function.__self__) is cls for cls in classes)
-    return function.__name__ if is_theirs else None
-
-
-def exclusive(array: Any) -> Exclusive | None:
-    ndarray = sys.modules["numpy"].ndarray
-    if type(array) is not ndarray or array.dtype.kind not in "biufc" or not array.flags.forc:
-        return None
-    # One reference to a base is the view's, and one the argument's.
-    alone = array.base is None or (type(array.base) is ndarray and sys.getrefcount(array.base) == 2)
-    owner = array if array.base is None else array.base
-    if not (alone and owner.flags.owndata and array.flags.num & _WRITEABLE):
-        return None
-    return Exclusive(ndarray, array.dtype, array.shape, array.nbytes)
 
 
 def _field(array: Any, name: str) -> Any:
@@ -120,7 +70,7 @@ class ArrayTarget(Target):
         address, dtype = _field(array, "__array_interface__")["data"][0], _field(array, "dtype")
         layout = Layout(address, _field(array, "shape"), _field(array, "strides"), dtype.itemsize)
         # flags.writeable warns about the results of broadcast_arrays.
-        return ArrayTarget(array, layout, dtype, bool(_field(array, "flags").num & _WRITEABLE))
+        return ArrayTarget(array, layout, dtype, bool(_field(array, "flags").num & WRITEABLE))
 
     def viewing(self, layout: Layout, **changes: Any) -> ArrayTarget:
         return replace(self, layout=layout, is_view=True, **changes)
@@ -347,7 +297,7 @@ def _resizes_stored_arrays() -> bool:
 def _mutates(write: Write) -> bool:
     if write.name == "byteswap":
         return write.keywords.get("inplace") is True or write.arguments == (True,)
-    return write.name in _METHODS
+    return write.name in MUTATORS
 
 
 def _is_numpy(sample: object) -> bool:

@@ -14,7 +14,7 @@ from tensorscope.adapters.numpy.writes import ArrayTarget, is_ndarray
 from tensorscope.adapters.pandas.fitting import check_category
 from tensorscope.adapters.pandas.selection import ALL, is_pandas_2
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import ANOTHER_OBJECT, Undecided
+from tensorscope.model.writes import Reason, Undecided
 
 
 def copies_on_write() -> bool:
@@ -72,9 +72,8 @@ def plan_part(part: Part, rows: object, write: Write, plan: Plan) -> None:
         return
     if copies_first:
         plan.causes += [each for each in sharers if each is not block]
-        plan.add(
-            "copies", f"pandas copies {size} first, as it shares the block with {ANOTHER_OBJECT}"
-        )
+        text = f"pandas copies {size} first, as it shares the block with"
+        plan.reasons.append(Reason("copies", text, names_causes=True))
         return
     for array in arrays:
         target = ArrayTarget.of(array)

@@ -12,7 +12,8 @@ from tensorscope._native.heap.memory import words_of
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.pointers import is_pointer
 from tensorscope.adapters.base.stored import is_instance, stored_attributes, type_name
-from tensorscope.model.graph import SUBJECT, Kind, Role
+from tensorscope.model.graph import Kind, Role
+from tensorscope.model.steps import SUBJECT
 
 # copy() shares the index and any Arrow column, and so does taking rows in their own order.
 _TAKE = f"{SUBJECT}.iloc[::-1].take(range(len({SUBJECT}))[::-1])"
@@ -22,9 +23,6 @@ _LONGEST_LABEL = 30
 
 
 class PandasAdapter(HeapAdapter):
-    library = "pandas"
-    module = "pandas.core.api"
-
     def readers(self) -> Mapping[type, Reader]:
         return {
             sys.modules["pandas._libs.hashtable"].HashTable: self._read_hash_table,
@@ -32,7 +30,7 @@ class PandasAdapter(HeapAdapter):
         }
 
     def describers(self) -> Mapping[type, Describer]:
-        api = sys.modules[self.module]
+        api = sys.modules[self.library.module]
         return {
             api.DataFrame: functools.partial(_describe, "DataFrame"),
             api.Series: functools.partial(_describe, "Series"),

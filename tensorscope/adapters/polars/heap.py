@@ -13,7 +13,7 @@ from typing import Any
 
 from tensorscope._native.heap.arrow import stream_spans
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
+from tensorscope.adapters.base.heap import HIDES_ITS_SOURCE, Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.stored import stored_attributes
 from tensorscope.adapters.base.strides import describe_layout
 from tensorscope.adapters.polars.storage import (
@@ -23,7 +23,8 @@ from tensorscope.adapters.polars.storage import (
     require_readable,
     storages_of,
 )
-from tensorscope.model.graph import HIDDEN, HIDES_ITS_SOURCE, SUBJECT, VIEW, Kind, Role
+from tensorscope.model.graph import HIDDEN, VIEW, Kind, Role
+from tensorscope.model.steps import SUBJECT
 
 _VARIABLE_WIDTH = re.compile(r"str|binary|list|array|cat|enum", re.IGNORECASE)
 # Before Polars 2, a NumPy array lies behind an Arrow struct and a storage of its own.
@@ -33,13 +34,10 @@ _COPY = f"{SUBJECT}[list(range(len({SUBJECT})))]"
 
 
 class PolarsAdapter(HeapAdapter):
-    library = "Polars"
-    module = "polars.dataframe.frame"
-
     def readers(self) -> Mapping[type, Reader]:
         self._views: list[tuple[int, Footprint]] = []
         self._storages: dict[int, int] = {}  # by the address of Rust's struct
-        self._frame = sys.modules[self.module].PyDataFrame
+        self._frame = sys.modules[self.library.module].PyDataFrame
         series = sys.modules["polars.series.series"].PySeries
         self._has_lazy_frames = False
         return {
@@ -53,7 +51,7 @@ class PolarsAdapter(HeapAdapter):
 
     def finish(self) -> None:
         if self._has_lazy_frames and self._storages:
-            self.scene.note(f"A Polars LazyFrame {HIDES_ITS_SOURCE}")
+            self.scene.remark(f"A Polars LazyFrame {HIDES_ITS_SOURCE}")
 
     def views(self, device: str, low: int, high: int) -> Iterable[tuple[int, Footprint]]:
         return self._views if device == "cpu" else ()

@@ -1,5 +1,10 @@
 """PyTorch: tensors, their storages, the autograd graph, and the objects of a training loop."""
 
+from tensorscope.adapters.base.library import Library
+from tensorscope.adapters.torch import allocator
 from tensorscope.adapters.torch.heap import TorchAdapter
+from tensorscope.adapters.torch.writes import functions
 
-__all__ = ["TorchAdapter"]
+LIBRARY = Library(
+    "torch", "torch.optim", heap=TorchAdapter, allocator=allocator.ALLOCATOR, writes=functions.RULES
+)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
 from tensorscope._native.heap.memory import Memory, new_capsule
 from tensorscope._native.heap.standstill import is_standing, stopped_code
 from tensorscope.adapters.base.pointers import follow
+from tensorscope.adapters.base.stored import is_instance
 from tensorscope.adapters.base.versions import is_older, title_of
 from tensorscope.adapters.torch.counts import is_alive, owners_at
 from tensorscope.adapters.torch.structs import gradient_offsets, storage_offsets
@@ -59,12 +61,26 @@ def gradient_of(tensor: Any) -> Any:
     )
 
 
-def owner_counts(tensor: Any) -> dict[str, int]:
+def owner_counts(tensor: object) -> dict[str, int]:
     """The owners in C++ of a tensor and of its storage. Empty if they cannot be read."""
-    offsets, memory, address = storage_offsets(), Memory(), field_of(tensor, "_cdata")
+    if not is_instance(tensor, sys.modules["torch"]._C.TensorBase):
+        return {}
+    with unobserved():
+        offsets, memory, address = storage_offsets(), Memory(), field_of(tensor, "_cdata")
     if offsets is None:
         return {}
     counts = {"tensor": owners_at(memory, address)}
     if storage := memory.word(address, offsets.tensor_storage):
         counts["storage"] = owners_at(memory, storage)
     return counts
+
+
+@contextmanager
+def unobserved() -> Iterator[Any]:
+    """Gives torch, with every mode and subclass override switched off.
+
+    Otherwise even the base class's descriptors would call those.
+    """
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield torch

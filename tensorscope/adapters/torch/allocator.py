@@ -7,13 +7,16 @@ and are not overwritten by memray.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Sequence
 
-from tensorscope._native.heap.interpreter import tracked_instances
+from tensorscope._native.heap.interpreter import CollectorPause, tracked_instances
+from tensorscope._native.heap.standstill import Standstill
 from tensorscope._native.track.slots import Slot
-from tensorscope.adapters.base.allocator import Owner, loaded
-from tensorscope.adapters.torch.access import owner_counts
+from tensorscope.adapters.base.allocator import Allocator, Owner
+from tensorscope.adapters.base.stored import loaded
+from tensorscope.adapters.torch import accelerators, cuda
+from tensorscope.adapters.torch.access import owner_counts, unobserved
+from tensorscope.adapters.torch.views import layout_of
 from tensorscope.errors import UnsupportedError
 
 try:
@@ -21,13 +24,8 @@ try:
 except ImportError:
     _elf = None  # type: ignore[assignment]
 
-LIBRARY = "torch"
 
 _SYMBOLS = {"alloc": "_ZN3c109alloc_cpuEm", "free": "_ZN3c108free_cpuEPv"}
-
-
-def is_loaded() -> bool:
-    return loaded("torch", "UntypedStorage") is not None
 
 
 def slots() -> dict[str, Sequence[Slot]]:
@@ -41,33 +39,32 @@ def allocate(nbytes: int) -> object:
     return loaded("torch", "UntypedStorage")(nbytes, device="cpu")
 
 
-def owners(sizes: Container[int]) -> Iterator[Owner]:
-    """The live tensors that have one of these sizes."""
-    base = loaded("torch", "Tensor")
-    for tensor in _plain_tensors(tracked_instances(base) if base else ()):
-        if tensor.nbytes in sizes:
-            dtype = str(tensor.dtype).removeprefix("torch.")
-            yield Owner(tensor.data_ptr(), tensor.nbytes, dtype, tuple(tensor.shape))
-
-
-def native_counts(value: object) -> dict[str, int]:
-    """A tensor's owners in C++, which its reference count does not show, by what they own."""
-    counts = next(map(owner_counts, _plain_tensors([value])), {})
-    return {"C++ tensor" if name == "tensor" else name: count for name, count in counts.items()}
+def owners(sizes: Container[int]) -> list[Owner]:
+    found = []
+    with CollectorPause(), Standstill(), unobserved() as torch:
+        for tensor in tracked_instances(torch.Tensor):
+            # A subclass could run any code, and need have no memory.
+            is_plain = type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter
+            is_dense = is_plain and torch._C._has_storage(tensor) and not tensor.is_nested
+            if is_dense and tensor.is_cpu and tensor.nbytes in sizes:
+                address = layout_of(tensor, torch._C._data_address(tensor)).address
+                dtype = str(tensor.dtype).removeprefix("torch.")
+                found.append(Owner(address, tensor.nbytes, dtype, tuple(tensor.shape)))
+    return found
 
 
 def prepare_forked_child() -> None:
     """Its pool's threads are gone after a fork, and it would wait for them for ever."""
-    if is_loaded():
-        loaded("torch", "set_num_threads")(1)
+    loaded("torch", "set_num_threads")(1)
 
 
-def _plain_tensors(objects: Iterable[Any]) -> Iterator[Any]:
-    """Dense and on the CPU. A subclass could run any code, and need have no memory."""
-    tensor, parameter = loaded("torch", "Tensor"), loaded("torch.nn.parameter", "Parameter")
-    for value in objects:
-        is_tensor = type(value) is tensor or type(value) is parameter
-        if is_tensor and value.is_cpu and not value.is_nested:
-            has_storage = loaded("torch._C", "_has_storage")
-            if value.layout is loaded("torch", "strided") and has_storage(value):
-                yield value
+ALLOCATOR = Allocator(
+    slots,
+    allocate,
+    records=cuda.records,
+    start_history=cuda.CudaHistory,
+    owners=owners,
+    owner_counts=owner_counts,
+    prepare_forked_child=prepare_forked_child,
+    return_free_memory=accelerators.empty_caches,
+)

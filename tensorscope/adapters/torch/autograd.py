@@ -21,7 +21,8 @@ from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.torch.counts import is_alive
 from tensorscope.adapters.torch.structs import autograd_offsets, saved_offsets
 from tensorscope.adapters.torch.tensors import Tensors
-from tensorscope.model.graph import GRAPH_STEP, LEAF_STEP, NO_POSITION, Kind, Role
+from tensorscope.model.graph import NO_POSITION, Kind, Role
+from tensorscope.model.steps import GRAPH_STEP, LEAF_STEP
 
 _RAW = "_raw_saved_"
 _LARGEST_NODE_WORDS = 160
@@ -50,6 +51,7 @@ class Autograd:
         self._wrappers: list[tuple[int, int]] = []  # node, C++ address
         # By node, its unpack hooks and what they will be given.
         self.unpacking: dict[int, list[object]] = defaultdict(list)
+        self.version_checks: list[tuple[int, int]] = []  # a node, and a tensor that it saved
         if self._offsets is None:
             scene.note(
                 f"{title_of('torch')} hides its autograd hooks, so what they hold shows as native."
@@ -124,7 +126,8 @@ class Autograd:
         words = memory.words(words_of(saved)[offsets.struct], offsets.hooks + 1)
         if not words[offsets.hooks]:
             get = partial(getattr, saved, "data", None)
-            self._tensors.hold_address(node, words[offsets.tensor], get, step, position)
+            held = self._tensors.hold_address(node, words[offsets.tensor], get, step, position)
+            self._note_saved(node, held)
             return
         # Under saved_tensors_hooks, C++ holds the packed value and both hooks as Python objects.
         hooks = memory.words(words[offsets.hooks], 4)
@@ -137,6 +140,10 @@ class Autograd:
         self._scene.hold(node, unpack, ".<unpack hook>")
         self._scene.hold(node, pack, ".<pack hook>")
         self.unpacking[node] += unpack, packed
+
+    def _note_saved(self, node: int, tensor: int | None) -> None:
+        if tensor is not None:
+            self.version_checks.append((node, tensor))
 
     def _read_struct(self, node: int, function: object, node_type: NodeType) -> None:
         if self._offsets is None:
@@ -179,5 +186,7 @@ class Autograd:
             size = memory.words(address - WORD, 1)[0] // WORD - 1
             count = size if 32 < size < _LARGEST_NODE_WORDS else _LARGEST_NODE_WORDS
             for word in filter(is_pointer, memory.words(address, count)):
-                self._tensors.link_unexplained(node, word, ".<saved tensor>")
+                self._note_saved(
+                    node, self._tensors.link_unexplained(node, word, ".<saved tensor>")
+                )
         self._wrappers.clear()

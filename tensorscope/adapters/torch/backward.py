@@ -6,23 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import base_classes, own_members, stored_attributes
 from tensorscope.adapters.torch.autograd import Autograd
-from tensorscope.adapters.torch.heap import TorchAdapter
 from tensorscope.adapters.torch.views import LEAF_HOOKS, field_of
 
 
-def callbacks(scene: Scene) -> list[tuple[int, object]]:
+def callbacks_of(graphs: Autograd) -> Iterator[tuple[int, object]]:
     """Each with its node: hooks, what recomputes a checkpoint, and a custom Function's code."""
-    for adapter in scene.adapters:
-        if isinstance(adapter, TorchAdapter) and (graphs := adapter.graphs()):
-            with adapter.reading():
-                return list(_of_graphs(graphs))
-    return []
-
-
-def _of_graphs(graphs: Autograd) -> Iterator[tuple[int, object]]:
     for node, function, node_type in graphs.nodes():
         try:
             for _, get in node_type.saved:

@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from tensorscope.adapters.base.allocator import Frame, Record, loaded
+from tensorscope.adapters.base.allocator import Frame, Record
+from tensorscope.adapters.base.stored import loaded
 from tensorscope.errors import UnsupportedError
 
-LIBRARY = "torch"
 
-
-def is_loaded() -> bool:
-    return loaded("torch.cuda", "memory") is not None
-
-
-class History:
+class CudaHistory:
     """Keeps the history on, from whenever CUDA starts until `close()`.
 
     A history that the user turned on is left as it is.
@@ -66,7 +61,7 @@ def _python_only(stack: tuple[Frame, ...]) -> list[Frame]:
 
 
 def _is_initialized() -> bool:
-    return is_loaded() and loaded("torch.cuda", "is_initialized")()
+    return bool(loaded("torch.cuda", "is_initialized")())
 
 
 def _is_recording() -> bool:

@@ -1,20 +1,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from types import CodeType, MappingProxyType
 from typing import Any
 
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
+from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import is_constructed
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import is_instance, stored_attributes, type_name
 from tensorscope.adapters.torch import accelerators
-from tensorscope.adapters.torch.access import owner_counts, require_supported_version, runs_backward
+from tensorscope.adapters.torch.access import require_supported_version, runs_backward, unobserved
 from tensorscope.adapters.torch.autograd import Autograd
+from tensorscope.adapters.torch.backward import callbacks_of
 from tensorscope.adapters.torch.structs import lent_word, version_counter
 from tensorscope.adapters.torch.tensor_reader import TensorReader
 from tensorscope.adapters.torch.views import field_of, layout_of, view_origin
@@ -25,14 +27,12 @@ _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_bac
 
 
 class TorchAdapter(HeapAdapter):
-    library = "torch"
-    module = "torch.optim"
     attribute_tables = MappingProxyType(
         {Role.LAYER: _MEMBER_TABLES, Role.LAYER_LIST: _MEMBER_TABLES}
     )
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, scene: Scene, library: Library) -> None:
+        super().__init__(scene, library)
         require_supported_version()
         self._torch: Any = sys.modules["torch"]
         self._base = self._torch._C.TensorBase
@@ -58,11 +58,8 @@ class TorchAdapter(HeapAdapter):
         word = lent_word()
         return {} if word is None else {self._base: word, self._torch._C.StorageBase: word}
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        # Without these, even the base class's descriptors call a subclass's or a mode's override.
-        with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
-            yield
+    def reading(self) -> AbstractContextManager[object]:
+        return unobserved()
 
     def roles(self) -> Mapping[type, Role]:
         return {
@@ -114,8 +111,15 @@ class TorchAdapter(HeapAdapter):
         if self._has_read:
             self._reader.tensors.finish()
 
-    def graphs(self) -> Autograd | None:
+    def _graphs(self) -> Autograd | None:
         return self._reader.graphs() if self._has_read else None
+
+    def version_checks(self) -> Iterable[tuple[int, int]]:
+        return graphs.version_checks if (graphs := self._graphs()) else ()
+
+    def backward_callbacks(self) -> Iterable[tuple[int, object]]:
+        with self.reading():
+            return list(callbacks_of(graphs)) if (graphs := self._graphs()) else ()
 
     def lenders(self) -> Iterable[tuple[int, str, int, int]]:
         if not self._has_read:
@@ -145,16 +149,6 @@ class TorchAdapter(HeapAdapter):
                     tensor = scene.heap.object(node)
                     records = tensor is not None and field_of(tensor, "requires_grad")
                     yield node, records and bool(view_origin(tensor))
-
-    def native_counts(self, target: object) -> Mapping[str, int]:
-        if not is_instance(target, self._base):
-            return {}
-        with self.reading():
-            return owner_counts(target)
-
-    @classmethod
-    def return_free_memory(cls) -> None:
-        accelerators.empty_caches()
 
     def device_totals(self) -> Iterable[DeviceTotals]:
         return accelerators.totals()

@@ -67,9 +67,10 @@ class Tensors:
 
     def hold(
         self, node: int, tensor: object, step: str, flags: int = 0, position: int = NO_POSITION
-    ) -> None:
-        """Record that C++ keeps a tensor on a node's behalf."""
-        self._heap.link(node, self._account_for(tensor), step, HIDDEN | flags, position)
+    ) -> int:
+        """Record that C++ keeps a tensor on a node's behalf. Returns the tensor's node."""
+        self._heap.link(node, held := self._account_for(tensor), step, HIDDEN | flags, position)
+        return held
 
     def _account_for(self, tensor: object) -> int:
         address = self._address(tensor)
@@ -87,14 +88,16 @@ class Tensors:
         getter: Callable[[], object],
         step: str,
         position: int = NO_POSITION,
-    ) -> None:
+    ) -> int | None:
         """The same for the tensor in a field that another thread may be clearing."""
         known = self.nodes.get(address)
         tensor = None if known is None else self._heap.object(known)
         if tensor is not None or (tensor := self._wrap(address, getter)) is not None:
-            self.hold(node, tensor, step, 0, position)
-        elif self._is_live_tensor(address):
-            self._heap.link(node, self._adopt(address), step, HIDDEN, position)
+            return self.hold(node, tensor, step, 0, position)
+        if not self._is_live_tensor(address):
+            return None
+        self._heap.link(node, held := self._adopt(address), step, HIDDEN, position)
+        return held
 
     def owner_at(self, address: int, data: int, device: str) -> int | None:
         """The node of the tensor or storage at a guessed address, if its memory covers `data`."""
@@ -108,12 +111,14 @@ class Tensors:
             return self._adopt(address)
         return self._account_for(tensor)  # so that its base is read too
 
-    def link_unexplained(self, node: int, address: int, step: str) -> None:
+    def link_unexplained(self, node: int, address: int, step: str) -> int | None:
         """Link a node to the tensor at a guessed address, if it is one with an owner to spare."""
         if not self._is_tensor(address) or not is_alive(self._memory, address):
-            return
-        if address not in self.nodes or self.owners[address] > 0:
-            self._heap.link(node, self._adopt(address), step, HIDDEN | INFERRED)
+            return None
+        if address in self.nodes and self.owners[address] <= 0:
+            return None
+        self._heap.link(node, held := self._adopt(address), step, HIDDEN | INFERRED)
+        return held
 
     def _is_tensor(self, address: int) -> bool:
         offsets = self.storages.offsets

@@ -3,9 +3,3 @@
 Dask adds up an estimate for each key. That counts a shared buffer once for each of its views, and
 misses the rest of a buffer that a small view keeps, and all that is held outside its store.
 """
-
-from tensorscope.analysis.dask.causes import WorkerMemory, WorkerSummary
-from tensorscope.analysis.dask.merge import SharedCause, merge_causes
-from tensorscope.analysis.dask.summary import summarise_worker
-
-__all__ = ["SharedCause", "WorkerMemory", "WorkerSummary", "merge_causes", "summarise_worker"]

@@ -10,9 +10,9 @@ from tensorscope.adapters.dask import DISTRIBUTED, TASK_DEFINITION_STEP
 from tensorscope.analysis.dask.causes import MOST_CAUSES, Cause
 from tensorscope.analysis.findings import Suspect, find_suspects
 from tensorscope.analysis.findings.inquiry import SMALLEST
-from tensorscope.analysis.ledger import numbers
-from tensorscope.analysis.overview import heaviest_place, overview
-from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.overview import Overview, heaviest_place
+from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import CYCLE, Finding, Holder
 from tensorscope.model.units import format_bytes
 
@@ -21,15 +21,14 @@ _ADVICE = {"thread": "let the call return", "native": "find the extension that k
 
 
 def outsiders(
-    trails: Trails, stores: Sequence[int], managed: set[int], elsewhere: Numbers
+    ledger: Ledger, stores: Sequence[int], managed: set[int], elsewhere: Numbers
 ) -> Iterator[Cause]:
     """What holds memory other than through Dask's store: known causes first, then plain paths."""
-    ledger = trails.ledger
     explained: set[int] = set()
-    for suspect in find_suspects(trails):
+    for suspect in find_suspects(ledger):
         if managed.isdisjoint(suspect.buffers):
             explained.update(suspect.buffers)
-            yield _known_cause(trails, suspect)
+            yield _known_cause(ledger, suspect)
 
     stored = numbers(node for node in ledger.buffers if node in managed)
     # Modules come first: a path from one is code, and a thread often leads to the same place.
@@ -39,27 +38,25 @@ def outsiders(
             continue
         for buffers, is_stored in (elsewhere, False), (stored, True):
             unexplained = numbers(node for node in buffers if node not in explained)
-            for trail in trails.to(unexplained, holder, stops=stores):
+            for trail in ledger.trails(unexplained, holder, stops=stores):
                 if trail.nbytes >= SMALLEST:
                     explained.update(trail.members)
                     yield _path_cause(trail, is_stored)
 
 
-def object_piles(trails: Trails) -> Iterator[Cause]:
+def object_piles(ledger: Ledger) -> Iterator[Cause]:
     """The containers of Python objects that are large enough for a row in the overview."""
-    ledger = trails.ledger
-    for row in overview(trails, (), MOST_CAUSES)[0]:
-        node = ledger.nodes_of(row.holder)[0]
-        nbytes = row.held - ledger.held[node]
+    for row in Overview(ledger, ()).rows(MOST_CAUSES):
+        nbytes = row.held - ledger.held[row.node]
         if nbytes >= SMALLEST and row.holder not in (DISTRIBUTED, CYCLE):
-            place, _ = heaviest_place(ledger, node)
+            place, _ = heaviest_place(ledger, row.node)
             what, advice = "Python objects", _advice(row.holder)
             yield _outside_cause("dask-unmanaged", row.holder, None, place, nbytes, what, advice)
 
 
-def _known_cause(trails: Trails, suspect: Suspect) -> Cause:
+def _known_cause(ledger: Ledger, suspect: Suspect) -> Cause:
     finding = suspect.finding
-    found = trails.to(suspect.buffers, suspect.holders[0])
+    found = ledger.trails(suspect.buffers, suspect.holders[0])
     place = _place(found[0]) if found else str(finding.holders[0])
     likeness = _likeness(finding.kind, finding.holders[0], found[0].shape if found else 0)
     return Cause(finding, likeness, place, suspect.summary, suspect.advice)

@@ -7,7 +7,6 @@ from tensorscope.analysis.dask.causes import MOST_CAUSES, WorkerMemory, WorkerSu
 from tensorscope.analysis.dask.outside import object_piles, outsiders
 from tensorscope.analysis.dask.stored import families_of, miscounts
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.trails import Trails
 from tensorscope.model.graph import HeapGraph
 
 
@@ -28,11 +27,10 @@ def summarise_worker(heap: HeapGraph, data: WorkerData) -> WorkerSummary:
         missed=sum(family.missed for family in families),
         elsewhere=ledger.total(on_cpu),
     )
-    trails = Trails(ledger)
     causes = [
         *miscounts(families),
-        *outsiders(trails, stores, managed, elsewhere),
-        *object_piles(trails),
+        *outsiders(ledger, stores, managed, elsewhere),
+        *object_piles(ledger),
     ]
     causes.sort(key=lambda cause: -cause.finding.nbytes)
     return WorkerSummary(memory, tuple(causes[:MOST_CAUSES]), heap.notes)

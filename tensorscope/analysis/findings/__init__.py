@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tensorscope.analysis.findings.catalogue import CATALOGUE
 from tensorscope.analysis.findings.inquiry import Inquiry, Suspect
-from tensorscope.analysis.trails import Trails
+from tensorscope.analysis.ledger import Ledger
 
 __all__ = ["Suspect", "find_suspects"]
 
 
-def find_suspects(trails: Trails) -> list[Suspect]:
+def find_suspects(ledger: Ledger) -> list[Suspect]:
     """Largest first. A buffer is blamed on the first rule of the catalogue that explains it."""
-    inquiry = Inquiry(trails)
+    inquiry = Inquiry(ledger)
     suspects = []
     for rule in CATALOGUE:
         for suspect in list(rule(inquiry)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tensorscope._native.graph import weights
@@ -13,7 +12,8 @@ from tensorscope.analysis.findings.fixes import Fix
 from tensorscope.analysis.findings.inquiry import SMALLEST, Case, Inquiry, Suspect, quoted_list
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
-from tensorscope.model.graph import BORROWED, SUBJECT, VIEW, Role
+from tensorscope.model.graph import BORROWED, VIEW, Role
+from tensorscope.model.steps import SUBJECT, is_element, key_pattern
 from tensorscope.model.units import format_bytes
 
 # A base is pinned if its views use no more than this share of it.
@@ -23,9 +23,6 @@ _PILE = 10
 _SMALLEST_PILE = 5 * SMALLEST
 # Up to so many short keys of no one pattern were chosen by a person, as columns' names are.
 _MOST_NAMED = 64
-_SHORT_KEY = re.compile(r"\['.{1,24}'\]")
-_NUMBER = re.compile(r"\d+")
-_CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
 # These have many like buffers by design.
 _STRUCTURES = (
     Role.LAYER,
@@ -74,9 +71,7 @@ def _copyable(trail: Trail) -> int:
     """How many hops lead to what a person would copy: the view, or the table that it is part of."""
     hops = trail.hops
     # A copy of a table shares the objects in its cells.
-    cell = max(
-        (index for index, hop in enumerate(hops) if hop.text.startswith(".flat[")), default=0
-    )
+    cell = max((index for index, hop in enumerate(hops) if is_element(hop.text)), default=0)
     for index, hop in enumerate(hops[cell:], cell + 1):
         if hop.target.role is Role.TABLE or hop.target.copy:
             return index
@@ -87,7 +82,7 @@ def default_arguments(inquiry: Inquiry) -> Iterator[Suspect]:
     ledger = inquiry.ledger
     defaults = map(ledger.graph.target, ledger.edges_with_step(".__defaults__", ".__kwdefaults__"))
     values = set(map(ledger.graph.target, ledger.edges_from(defaults)))
-    containers = numbers(node for node in values if inquiry.heap.kind(node).role in _CONTAINERS)
+    containers = numbers(node for node in values if inquiry.heap.kind(node).role.is_container)
     if not containers:
         return
     for case in inquiry.cases(inquiry.freed_by_cutting(ledger.edges_from(containers)), containers):
@@ -109,10 +104,10 @@ def _clear(trail: Trail) -> Fix | None:
 def accumulations(inquiry: Inquiry) -> Iterator[Suspect]:
     ledger = inquiry.ledger
     piles: dict[int, Case] = {}  # by the container's node
-    for holder in ledger.holders[:-3]:
+    for holder in ledger.heap.named_holders:
         if ledger.held[holder] < _SMALLEST_PILE:
             continue
-        for trail in inquiry.trails.to(inquiry.unblamed, holder):
+        for trail in inquiry.ledger.trails(inquiry.unblamed, holder):
             container = _container_of_pile(trail)
             if container is not None and container not in piles:
                 piles[container] = Case([holder], trail.members, trail.nbytes, [trail])
@@ -123,7 +118,7 @@ def accumulations(inquiry: Inquiry) -> Iterator[Suspect]:
             case.nbytes / 2
         ):
             continue
-        clear = [_clear(each) for each in inquiry.trails.to(numbers([container]), trail.holder)]
+        clear = [_clear(each) for each in inquiry.ledger.trails(numbers([container]), trail.holder)]
         fix = inquiry.proven(clear, case)
         yield inquiry.suspect(
             "accumulation",
@@ -149,9 +144,9 @@ def _container_of_pile(trail: Trail) -> int | None:
         if hop.source.role in _STRUCTURES or hop.source.bounded:
             return None
         if hop.varies:
-            if index == 0 or hop.source.role not in _CONTAINERS or _has_named_items(trail, index):
+            if index == 0 or not hop.source.role.is_container or _has_named_items(trail, index):
                 return None
-            return trail.ledger.graph.target(trail.edges[trail.hops[index - 1].edges - 1])
+            return trail.hops[index - 1].node
     return None
 
 
@@ -160,5 +155,5 @@ def _has_named_items(trail: Trail, hop: int) -> bool:
         return False
     heap = trail.ledger.heap
     keys = (heap.steps[heap.edge_steps[edge]] for edge in trail.edges_at(hop))
-    patterns = {_NUMBER.sub("0", key) for key in keys if _SHORT_KEY.fullmatch(key)}
+    patterns = set(map(key_pattern, keys)) - {None}
     return len(patterns) > len(trail.members) / 2

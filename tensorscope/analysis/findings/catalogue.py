@@ -1,7 +1,8 @@
 """The known sources of wasted memory. docs/findings.md describes each kind.
 
 Most are gates: references, known by their step or by their source's role, behind which memory is
-easily forgotten. Adding one is an entry in the list at the end of this file.
+easily forgotten. Adding one is an entry in the list at the end of this file. A buffer is blamed on
+the first entry that explains it, so the order matters.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ from tensorscope.analysis.findings.fixes import Fix
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
-from tensorscope.model.graph import SUBJECT, Role
+from tensorscope.model.graph import Role
+from tensorscope.model.steps import SUBJECT
 from tensorscope.model.units import format_bytes
 
 
@@ -29,7 +31,7 @@ class Gate:
     role: Role | None = None
     step: str | None = None
     statement: str | None = None  # opens one gate, for which SUBJECT stands
-    free: str | None = None  # or the kind for %free that opens them all
+    releases: tuple[str, ...] = ()  # or the kinds for %free that open them all
     collect: bool = False  # whether what lies behind is usually in a cycle
 
     def __call__(self, inquiry: Inquiry) -> Iterator[Suspect]:
@@ -54,12 +56,10 @@ class Gate:
                 summary=self.summary.format(**words),
                 advice=self.advice,
                 fix=self._fix(inquiry, case, set(edges)),
+                releases=self.releases,
             )
 
     def _fix(self, inquiry: Inquiry, case: Case, edges: set[int]) -> str | None:
-        if self.free is not None:
-            return fixes.free(inquiry.heap, self.free)
-
         def open_gates(trail: Trail) -> Fix | None:
             cuts = [edge for edge in inquiry.ledger.edges_from(trail.members) if edge in edges]
             return fixes.run_on_each(trail, self.statement, cuts) if self.statement else None
@@ -77,7 +77,7 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         cause="pyplot keeps {what} and their data, {size}, until they are closed.",
         summary="{what}",
         advice="close each figure",
-        free="figures",
+        releases=("figures",),
     ),
     Gate(
         "caught-exception",

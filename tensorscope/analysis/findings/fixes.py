@@ -5,17 +5,15 @@ Keys and names reach the code only as reprs of built-in values or as identifiers
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tensorscope.analysis.expressions import Hop, write
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import Holder
-from tensorscope.model.graph import SUBJECT, HeapGraph, Role
+from tensorscope.model.graph import HeapGraph, Role
+from tensorscope.model.steps import SUBJECT, attribute_of, is_evaluable, is_item
 
-_ATTRIBUTE = re.compile(r"\.\w+")
-_MUTABLE = (Role.LIST, Role.DEQUE, Role.DICT)
 _IMMUTABLE = (Role.TUPLE, Role.GUARDED)
 _LOOP_NAMES = ("items", "item")  # the outermost first
 COLLECT = "import gc; gc.collect();"
@@ -74,7 +72,7 @@ def _fits_every_item(trail: Trail, hop: int) -> bool:
         return True
     if any(each.varies for each in hops[:hop]):
         return False
-    container = heap.graph.target(trail.edges[hops[hop - 1].edges - 1])
+    container = hops[hop - 1].node
     items = [heap.kind(heap.graph.target(edge)) for edge in heap.graph.edges(container)]
     return len(items) == hops[hop].source.length and set(items) == {hops[hop].target}
 
@@ -91,18 +89,14 @@ def _takes_every_item(trail: Trail, hop: int) -> bool:
 
 
 def _is_assignable(hop: Hop) -> bool:
-    if hop.text.startswith("["):
-        return hop.source.role in _MUTABLE
-    return bool(_ATTRIBUTE.fullmatch(hop.text)) and hop.source.role not in _IMMUTABLE
-
-
-def _is_evaluable(hop: Hop) -> bool:
-    return hop.text.startswith("[") or not re.search(r"^\S*<|^gc\.|f_locals", hop.text)
+    if is_item(hop.text):
+        return hop.source.role.is_container
+    return bool(attribute_of(hop.text)) and hop.source.role not in _IMMUTABLE
 
 
 def _for_each(trail: Trail, hops: Sequence[Hop], statement: str) -> list[str] | None:
     holder = trail.named_holder
-    if holder.kind not in ("variable", "module") or not all(map(_is_evaluable, hops)):
+    if holder.kind not in ("variable", "module") or not all(is_evaluable(hop.text) for hop in hops):
         return None
     imports = []
     if holder.kind == "module":

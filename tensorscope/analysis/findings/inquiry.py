@@ -8,8 +8,8 @@ from itertools import chain
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.findings.fixes import Fix, free
-from tensorscope.analysis.ledger import numbers
-from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK, Finding
 
 # Less is not worth the reader's attention.
@@ -23,6 +23,7 @@ class Suspect:
     advice: str  # as short; it stands in for a fix where there is no safe code
     holders: Sequence[int]  # whose rows it explains
     buffers: Numbers
+    releases: Sequence[str]  # the kinds of `free`, if that is the fix
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +52,9 @@ def quoted_list(texts: Sequence[str]) -> str:
 
 
 class Inquiry:
-    def __init__(self, trails: Trails) -> None:
-        self.trails = trails
-        self.ledger = trails.ledger
-        self.heap = self.ledger.heap
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.heap = ledger.heap
         # The buffers that are alive for a reason that no rule has given yet.
         self.unblamed = self.ledger.surviving().among(self.ledger.buffers)
 
@@ -91,7 +91,7 @@ class Inquiry:
             trails = [
                 trail
                 for holder in holders
-                for trail in self.trails.to(gates, holder, within=leading, stops=gates)
+                for trail in self.ledger.trails(gates, holder, within=leading, stops=gates)
             ]
             if trails and ledger.total(share) >= SMALLEST:
                 yield Case(holders, share, ledger.total(share), trails)
@@ -123,9 +123,11 @@ class Inquiry:
         summary: str,
         advice: str,
         fix: str | None = None,
+        releases: Sequence[str] = (),
         nbytes: int | None = None,
         culprits: Sequence[int] = (),
     ) -> Suspect:
+        fix = fix or (free(self.heap, *releases) if releases else None)
         finding = Finding(
             kind=kind,
             message=cause if fix else f"{cause.removesuffix('.')}; {advice}.",
@@ -134,4 +136,4 @@ class Inquiry:
             site=self.ledger.site_of(case.buffers[0]) if case.buffers else None,
             fix=fix,
         )
-        return Suspect(finding, summary, advice, culprits or case.holders, case.buffers)
+        return Suspect(finding, summary, advice, culprits or case.holders, case.buffers, releases)

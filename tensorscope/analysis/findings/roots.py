@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import SMALLEST, Case, Inquiry, Suspect, quoted_list
-from tensorscope.model.findings import NATIVE, OUT, TRACEBACK
+from tensorscope.model.findings import OUT, TRACEBACK
 from tensorscope.model.units import format_bytes, plural
 
 
@@ -34,7 +34,7 @@ def shell_state(inquiry: Inquiry) -> Iterator[Suspect]:
             f"only as {quoted_list(entries)}.",
             summary=plural(len(entries), "displayed result"),
             advice="end such cells with a semicolon",
-            fix=fixes.free(heap, "out"),
+            releases=["out"],
         )
     if alone[1].nbytes >= SMALLEST:
         error = heap.kind(traceback[0]).detail or "the last exception"
@@ -45,7 +45,7 @@ def shell_state(inquiry: Inquiry) -> Iterator[Suspect]:
             f"and {format_bytes(alone[1].nbytes)} with them.",
             summary=error,
             advice="free the traceback",
-            fix=fixes.free(heap, "traceback"),
+            releases=["traceback"],
         )
     both = _held_only_by(inquiry, out + traceback)
     shared = both.nbytes - alone[0].nbytes - alone[1].nbytes
@@ -56,7 +56,7 @@ def shell_state(inquiry: Inquiry) -> Iterator[Suspect]:
             cause=f"The last exception and the output history both keep {format_bytes(shared)}.",
             summary="held by Out and traceback",
             advice="free both",
-            fix=fixes.free(heap, "out", "traceback"),
+            releases=["out", "traceback"],
             nbytes=shared,
         )
 
@@ -67,7 +67,7 @@ def cycles(inquiry: Inquiry) -> Iterator[Suspect]:
     objects = heap.node_object_bytes[heap.garbage]
     nbytes = ledger.total(garbage) + (objects if objects >= 10 * SMALLEST else 0)
     if nbytes >= SMALLEST:
-        trails = inquiry.trails.to(garbage, heap.garbage)
+        trails = inquiry.ledger.trails(garbage, heap.garbage)
         where = f", as {quoted_list([trail.summary for trail in trails[:4]])}," if trails else ""
         yield inquiry.suspect(
             "reference-cycle",
@@ -76,12 +76,13 @@ def cycles(inquiry: Inquiry) -> Iterator[Suspect]:
             f"{where} until the next collection.",
             summary="garbage that awaits a collection",
             advice="run a collection",
-            fix=fixes.free(heap, "cycle") if heap.has_magics else fixes.COLLECT,
+            fix=None if heap.has_magics else fixes.COLLECT,
+            releases=["cycle"],
         )
 
     case = _held_only_by(inquiry, [heap.permanent_cycles])
     if case.nbytes >= SMALLEST:
-        trails = inquiry.trails.to(case.buffers, heap.permanent_cycles)
+        trails = inquiry.ledger.trails(case.buffers, heap.permanent_cycles)
         where = f", as {quoted_list([trail.summary for trail in trails[:4]])}" if trails else ""
         yield inquiry.suspect(
             "permanent-cycle",
@@ -94,11 +95,10 @@ def cycles(inquiry: Inquiry) -> Iterator[Suspect]:
 
 
 def native_references(inquiry: Inquiry) -> Iterator[Suspect]:
-    ledger = inquiry.ledger
-    (native,) = ledger.nodes_of(NATIVE)
+    ledger, native = inquiry.ledger, inquiry.heap.native
     buffers = ledger.reach(native).among(inquiry.unblamed)
     if ledger.total(buffers) >= SMALLEST:
-        trails = inquiry.trails.to(buffers, native)
+        trails = inquiry.ledger.trails(buffers, native)
         yield inquiry.suspect(
             "native-reference",
             Case([native], buffers, ledger.total(buffers), trails),

@@ -11,7 +11,8 @@ from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect, quoted
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK
-from tensorscope.model.graph import BORROWED, GRAPH_STEP, Role
+from tensorscope.model.graph import BORROWED, Role
+from tensorscope.model.steps import GRAPH_STEP, OPTIMIZER_STEP
 from tensorscope.model.units import format_bytes, plural
 
 
@@ -90,4 +91,4 @@ def orphaned_optimizers(inquiry: Inquiry) -> Iterator[Suspect]:
 def _is_direct(trail: Trail) -> bool:
     """Whether deleting the holder loses little else: it is the gate, or a scheduler for it."""
     steps = [hop.text for hop in trail.hops[1:]]
-    return trail.named_holder.kind == "variable" and steps in ([], [".optimizer"])
+    return trail.named_holder.kind == "variable" and steps in ([], [OPTIMIZER_STEP])

@@ -1,5 +1,1 @@
 """From the facts about a write to its verdict: who would see it, and what else holds the buffer."""
-
-from tensorscope.analysis.writes.verdict import judge
-
-__all__ = ["judge"]

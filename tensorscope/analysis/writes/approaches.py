@@ -10,24 +10,18 @@ from tensorscope._native.graph import weights
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import Hop, hops_of
 from tensorscope.analysis.ledger import Ledger
-from tensorscope.model.graph import BORROWED, LEAF_STEP, NO_POSITION, VIEW, Role
-from tensorscope.model.writes import GLOBAL_STEP, WriteFacts
+from tensorscope.model.graph import BORROWED, VIEW, Role
+from tensorscope.model.steps import CELLS_STEP, LEAF_STEP, LOCALS_STEP, is_item, spellings
+from tensorscope.model.writes import Edge, WriteFacts
 
 
 class Approaches:
     def __init__(self, ledger: Ledger, facts: WriteFacts) -> None:
         self.ledger, self.facts = ledger, facts
         self.heap, self.graph = ledger.heap, ledger.graph
-        # The last three are native code, whose view is not known, and unreachable cycles.
-        self.observers = ledger.holders[:-3]
         # The edges that the statement itself follows to its target.
         self.named = [edge for pair in pairwise(facts.named) for edge in self._edges_between(*pair)]
         self.ignored = self._edges_that_show_nothing()
-
-    def step(self, edge: int) -> str:
-        heap = self.heap
-        step, position = heap.steps[heap.edge_steps[edge]], heap.edge_positions[edge]
-        return step if position == NO_POSITION else f"{step}[{position}]"
 
     def hops(self, edges: Sequence[int]) -> list[Hop]:
         """Up to the first table, whose insides mean nothing to its user."""
@@ -37,14 +31,19 @@ class Approaches:
 
     def is_saved(self, edge: int) -> bool:
         """Whether autograd checks the version of what this edge leads to."""
-        kind, step = self.heap.kind(self.graph.source(edge)), self.step(edge)
-        is_saved = "saved" in step and "packed" not in step and not step.startswith(GLOBAL_STEP)
-        return kind.role is Role.AUTOGRAD and is_saved
+        return self._ends(edge) in self.facts.saved
+
+    def global_at(self, edge: int) -> str | None:
+        """The global that a backward() would read, if that is what this edge stands for."""
+        return self.facts.backward_globals.get(self._ends(edge))
+
+    def _ends(self, edge: int) -> Edge:
+        return self.graph.source(edge), self.graph.target(edge)
 
     def is_named_by_a_graph(self) -> bool:
         """Whether code that a backward() would run finds the target as the statement does."""
-        edges, _, _ = weights.edges_to(self.graph, [node for node, _ in self.facts.named], BORROWED)
-        return any(self.step(edge).startswith(GLOBAL_STEP) for edge in edges)
+        named = {node for node, _ in self.facts.named}
+        return any(target in named for _, target in self.facts.backward_globals)
 
     def exposures(self, nodes: Iterable[int]) -> dict[int, list[int]]:
         """By source, the edges through which these nodes can be used. A view's base cannot."""
@@ -60,10 +59,8 @@ class Approaches:
 
     def _edges_that_show_nothing(self) -> list[int]:
         names = self.facts.bookkeeping
-        spellings = [step for name in names for step in _spellings(f".{name}")]
-        edges = [
-            edge for edge in self.ledger.edges_with_step(*spellings) if self._is_librarys(edge)
-        ]
+        steps = [step for name in names for step in spellings(f".{name}")]
+        edges = [edge for edge in self.ledger.edges_with_step(*steps) if self._is_librarys(edge)]
         # A graph only accumulates into its leaves.
         edges += [
             edge
@@ -72,36 +69,31 @@ class Approaches:
         ]
         if self.facts.caller is not None:
             # A frame's copy of its locals is the frame's.
-            edges += self._edges_from(self.facts.caller, ".f_locals")
+            edges += self._edges_from(self.facts.caller, LOCALS_STEP)
         return edges
 
     def _is_librarys(self, edge: int) -> bool:
         """Whether an array or table has this attribute. The user's objects may use the name too."""
         owners, reverse = [self.graph.source(edge)], self.ledger.reverse
-        if self.step(edge).startswith("["):
+        if is_item(self.heap.step(edge)):
             owners = [reverse.target(each) for each in reverse.edges(owners[0])]
         return any(self.heap.kind(owner).role in (Role.ARRAY, Role.TABLE) for owner in owners)
 
     def _edges_from(self, node: int, *steps: str) -> list[int]:
-        return [edge for edge in self.graph.edges(node) if self.step(edge) in steps]
+        return [edge for edge in self.graph.edges(node) if self.heap.step(edge) in steps]
 
     def _edges_between(self, start: tuple[int, str], end: tuple[int, str]) -> list[int]:
         (source, _), (target, step) = start, end
         if source == self.facts.caller:
             # A frame's other variables are other references. A borrowed argument has no edge.
-            return self._edges_from(source, step, step.replace(".f_locals", ".<cells>"))
+            return self._edges_from(source, step, step.replace(LOCALS_STEP, CELLS_STEP))
         leading = self.ledger.leading_to([target])
         reach = Reach(self.graph, [source], BORROWED, within=leading, stops=[target])
         if source == target or target not in reach:
             return []
         *path, last = reach.path(target)
         # Of several references from one container, take the one that the statement names.
-        parent, spellings = self.graph.source(last), _spellings(step)
+        parent, steps = self.graph.source(last), spellings(step)
         edges, sources, _ = weights.edges_to(self.graph, [target], BORROWED)
         siblings = (edge for edge, each in zip(edges, sources, strict=True) if each == parent)
-        return [*path, next((edge for edge in siblings if self.step(edge) in spellings), last)]
-
-
-def _spellings(step: str) -> tuple[str, str]:
-    """An attribute may also show as an item of its owner's dict."""
-    return step, f"[{step[1:]!r}]"
+        return [*path, next((edge for edge in siblings if self.heap.step(edge) in steps), last)]

@@ -11,8 +11,9 @@ from tensorscope.analysis.expressions import Hop, summarise, write
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.writes.approaches import Approaches
 from tensorscope.model.graph import PACKAGED, Role
+from tensorscope.model.steps import is_evaluable
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import GLOBAL_STEP, Affected, Reason
+from tensorscope.model.writes import Affected, Reason
 
 _MOST_PER_HOLDER = 50
 _MOST_ALIKE = 3
@@ -26,17 +27,19 @@ class _Observer(NamedTuple):
 
 class Observers:
     def __init__(self, approaches: Approaches) -> None:
-        self._routes, self._aliases = approaches, approaches.facts.aliases
+        self._approaches, self._aliases = approaches, approaches.facts.aliases
         self._exposures = approaches.exposures(self._aliases)
         self._sources = numbers(self._exposures)
         self._leading = Reach(approaches.ledger.reverse, self._sources, 0)
         self._unlisted = 0
         # Whether something else holds a container on the statement's way to its target.
         self.shares_container = False
-        self._found = [each for holder in approaches.observers for each in self._of(holder)]
+        self._found = [
+            each for holder in approaches.heap.named_holders for each in self._of(holder)
+        ]
 
     def _of(self, holder: int) -> Iterator[_Observer]:
-        approaches = self._routes
+        approaches = self._approaches
         is_variable = approaches.heap.holders[holder].kind == "variable"
         edges = self._exposures.get(holder, ()) if is_variable else ()
         # There may be thousands of names for views, and these need no search.
@@ -47,7 +50,7 @@ class Observers:
 
     def _search(self, holder: int) -> Iterator[_Observer]:
         """The target's own arrays count only by a path that avoids some edge of the named one."""
-        approaches, own = self._routes, self._routes.facts.own
+        approaches, own = self._approaches, self._approaches.facts.own
         skip = approaches.ledger.skip_for(holder) & PACKAGED
         seen: set[int] = set()
         for attempt, avoided in enumerate([*reversed(approaches.named), None]):
@@ -69,20 +72,23 @@ class Observers:
         for source in reach.among(self._sources):
             for edge in self._exposures[source]:
                 if edge != avoided:
-                    edges[self._routes.graph.target(edge)].append(edge)
+                    edges[self._approaches.graph.target(edge)].append(edge)
         return edges
 
     def _plainest_path(self, reach: Reach, edges: list[int]) -> list[int]:
         """A step in angle brackets, such as `.<native field>`, is one that nobody can type."""
-        approaches = self._routes
+        approaches = self._approaches
         paths = ([*reach.path(approaches.graph.source(e)), e] for e in edges[:_MOST_PER_HOLDER])
-        return min(paths, key=lambda path: any("<" in approaches.step(edge) for edge in path))
+        return min(
+            paths,
+            key=lambda path: not all(is_evaluable(approaches.heap.step(edge)) for edge in path),
+        )
 
     def affected(self) -> tuple[Affected, ...]:
-        approaches, found = self._routes, []
+        approaches, found = self._approaches, []
         for holder, edges, node in self._found:
             expression = (
-                approaches.step(edges[0]) if len(edges) == 1 else write(approaches.hops(edges))
+                approaches.heap.step(edges[0]) if len(edges) == 1 else write(approaches.hops(edges))
             )
             nbytes = self._aliases[node].nbytes or 0
             found.append(Affected(approaches.heap.holders[holder], expression, nbytes))
@@ -93,20 +99,20 @@ class Observers:
             shown = alike if len(alike) <= _MOST_ALIKE else alike[:1]
             yield from (Reason("shared", self._effect(observer)) for observer in shown)
             if rest := alike[len(shown) :]:
-                where = self._subject(self._routes.hops(rest[0].edges))
+                where = self._subject(self._approaches.hops(rest[0].edges))
                 yield Reason("shared", f"the same goes for `{where}` and {len(rest) - 1:,} more")
         if self._unlisted:
             yield Reason("shared", f"it changes {self._unlisted:,} more that are not listed")
         doubtful = (each for each in self._found if self._aliases[each.node].nbytes is None)
         if first := next(doubtful, None):
-            where = summarise(self._routes.hops(first.edges))
+            where = summarise(self._approaches.hops(first.edges))
             yield Reason("unknown", f"the strides of `{where}` are too irregular to check in time")
 
     def _by_effect(self) -> Iterable[list[_Observer]]:
         groups: dict[tuple[bool, bool, bool], list[_Observer]] = defaultdict(list)
         for each in self._found:
             alias = self._aliases[each.node]
-            is_saved = len(each.edges) > 1 and self._routes.is_saved(each.edges[-1])
+            is_saved = len(each.edges) > 1 and self._approaches.is_saved(each.edges[-1])
             if alias.nbytes is not None:
                 groups[alias.nbytes > 0, is_saved, is_saved and alias.same_version].append(each)
         return groups.values()
@@ -118,21 +124,21 @@ class Observers:
         return summarise(hops[: next(graphs, len(hops)) or 1])
 
     def _effect(self, observer: _Observer) -> str:
-        alias, hops = self._aliases[observer.node], self._routes.hops(observer.edges)
+        alias, hops = self._aliases[observer.node], self._approaches.hops(observer.edges)
         where = self._subject(hops)
         if graphs := [hop.target for hop in hops if hop.target.role is Role.AUTOGRAD]:
             saver = graphs[-1].type
-            if alias.same_version and self._routes.is_saved(observer.edges[-1]):
+            if alias.same_version and self._approaches.is_saved(observer.edges[-1]):
                 what = "this data" if alias.nbytes else "a tensor with the same version counter"
                 return f"backward() through `{where}` would raise, as {saver} saved {what}"
-            if steps := [hop.text for hop in hops if hop.text.startswith(GLOBAL_STEP)]:
-                code = f"it runs code that names `{steps[-1][len(GLOBAL_STEP) : -1]}`"
+            if names := [*filter(None, map(self._approaches.global_at, observer.edges))]:
+                code = f"it runs code that names `{names[-1]}`"
                 return f"backward() through `{where}` may be silently wrong, as {code}"
             return f"backward() through `{where}` would be silently wrong, as {saver} saved this"
         if not alias.nbytes:
             if alias.fragile:
                 return f"`{where}` shares the version counter, so using it with gradients raises"
             return f"`{where}` is the same object, and changes too"
-        whole = self._routes.heap.kind(observer.node).nbytes
+        whole = self._approaches.heap.kind(observer.node).nbytes
         share = f" of {format_bytes(whole)}" if whole > alias.nbytes else ""
         return f"this write also changes `{where}` ({format_bytes(alias.nbytes)}{share})"

@@ -10,8 +10,8 @@ from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import summarise, write
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.writes.approaches import Approaches
-from tensorscope.model.findings import NATIVE, Path
-from tensorscope.model.graph import BORROWED, HIDES_ITS_SOURCE, VIEW
+from tensorscope.model.findings import Path
+from tensorscope.model.graph import BORROWED, VIEW
 from tensorscope.model.writes import Reason
 
 _MOST_BLOCKERS = 20
@@ -31,11 +31,11 @@ def doubts_about(buffers: Numbers, approaches: Approaches) -> Iterator[Reason]:
     ledger = approaches.ledger
     if not approaches.facts.written_bytes:
         return
-    if ledger.nodes_of(NATIVE)[0] in ledger.holders_of(buffers):
+    if ledger.heap.native in ledger.holders_of(buffers):
         yield Reason("unknown", "native code also refers to this buffer, and may see the write")
     if not buffers or not ledger.are_exact(buffers):
         yield Reason("unknown", "the memory belongs to native code, whose other users are hidden")
-    if not all(note.endswith(HIDES_ITS_SOURCE) for note in approaches.heap.notes):
+    if not approaches.facts.is_complete:
         yield Reason("unknown", "some objects could not be read, and may share the buffer")
 
 

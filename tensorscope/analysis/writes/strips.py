@@ -32,7 +32,7 @@ def strips_of(approaches: Approaches) -> Iterator[Strip]:
 def _labels(approaches: Approaches) -> dict[int, tuple[str, Holder]]:
     graph, labels = approaches.graph, dict[int, tuple[str, Holder]]()
     exposures = approaches.exposures(set(approaches.facts.covers) - approaches.facts.own)
-    reach = Reach(graph, approaches.observers, BORROWED, cut=approaches.ignored)
+    reach = Reach(graph, approaches.heap.named_holders, BORROWED, cut=approaches.ignored)
     for source in reach.among(numbers(exposures))[:_MOST_LANES]:
         for edge in exposures[source][:_MOST_LANES]:
             edges = [*reach.path(source), edge]

@@ -13,15 +13,7 @@ from tensorscope.analysis.writes.ownership import blockers_of, buffers_of, doubt
 from tensorscope.analysis.writes.strips import strips_of
 from tensorscope.model.findings import Path
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import (
-    ANOTHER_OBJECT,
-    PRECEDENCE,
-    Affected,
-    Reason,
-    Strip,
-    Verdict,
-    WriteFacts,
-)
+from tensorscope.model.writes import PRECEDENCE, Affected, Reason, Strip, Verdict, WriteFacts
 
 _MOST_NAMED = 5
 _TRIFLE = 100_000  # bytes
@@ -29,16 +21,21 @@ _TRIFLE = 100_000  # bytes
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The first eight fields are those of `Inplace`."""
+
+    statement: str
     verdict: Verdict
     reasons: tuple[str, ...]
     affected: tuple[Affected, ...]
     fix: str | None
     reusable: bool
     blockers: tuple[Path, ...]
+    notes: tuple[str, ...]
+    unmentioned: tuple[Path, ...]  # the blockers that no reason has named
     strips: tuple[Strip, ...]
 
 
-def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
+def judge(ledger: Ledger, statement: str, facts: WriteFacts) -> Answer:
     approaches = Approaches(ledger, facts)
     observers, buffers = Observers(approaches), buffers_of(approaches)
     blockers = blockers_of(buffers, approaches)
@@ -50,9 +47,10 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
         others = _listed(path.summary for path in blockers)
         text = f"NumPy does not resize an array that {others} also refers to"
         reasons.append(Reason("forbidden", text))
-    if causes:
-        others = _listed(ledger.named(causes))
-        reasons = [Reason(kind, text.replace(ANOTHER_OBJECT, others)) for kind, text in reasons]
+    others = _listed(ledger.named(causes)) or "another object"
+    reasons = [
+        Reason(kind, f"{text} {others}" if goes_on else text) for kind, text, goes_on in reasons
+    ]
     reasons.sort(key=lambda reason: PRECEDENCE.index(reason.verdict))
     verdict = reasons[0].verdict if reasons else "safe"
     if verdict in ("forbidden", "copies"):
@@ -61,24 +59,29 @@ def judge(ledger: Ledger, facts: WriteFacts) -> Answer:
 
     fix = facts.fixes.get(verdict)
     if verdict == "copies":
-        fix = _letting_go(ledger, causes, ledger.total(buffers))
+        fix = _avoiding_the_copy(ledger, causes, ledger.total(buffers))
     elif verdict == "shared" and (observers.shares_container or approaches.is_named_by_a_graph()):
         fix = None  # whoever shares the container or the name would see the copy too
     elif verdict == "forbidden" and any(reason.verdict == "shared" for reason in reasons):
         fix = facts.fixes.get("shared", fix)  # merely making it run would not spare the others
     is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
+    affected = observers.affected()
+    unmentioned = (path for path in blockers if path.holder not in ledger.named(causes))
     return Answer(
+        statement=statement.strip(),
         verdict=verdict,
         reasons=tuple(dict.fromkeys(reason.text for reason in reasons)) or (_why_safe(facts),),
-        affected=observers.affected(),
+        affected=affected,
         fix=fix,
         reusable=bool(buffers) and not (blockers or is_doubtful) and ledger.are_exact(buffers),
         blockers=blockers,
+        notes=tuple(dict.fromkeys((*facts.notes, *ledger.heap.notes))),
+        unmentioned=() if affected or facts.needs_sole_reference else tuple(unmentioned),
         strips=tuple(strips_of(approaches)),
     )
 
 
-def _letting_go(ledger: Ledger, causes: list[int], nbytes: int) -> str | None:
+def _avoiding_the_copy(ledger: Ledger, causes: list[int], nbytes: int) -> str | None:
     """Saving a copy is no reason to delete variables that hold much else."""
     variables = [each for each in causes if ledger.heap.holders[each].kind == "variable"]
     lost = ledger.freed_by(variables) + ledger.objects_freed_by(variables)

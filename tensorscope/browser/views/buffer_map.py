@@ -2,38 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from tensorscope.analysis.writes.verdict import Answer
 from tensorscope.browser.protocol import Json
-from tensorscope.model.findings import Path
-from tensorscope.model.writes import Lane, Strip
+from tensorscope.model.writes import Lane
 
 _MOST_STRIPS = 6
 _MOST_BLOCKERS = 5
 
 
-def buffer_map_view(
-    statement: str,
-    verdict: str,
-    reasons: Sequence[str],
-    fix: str | None,
-    reusable: bool,
-    blockers: Sequence[Path],
-    strips: Sequence[Strip],
-) -> Json:
+def buffer_map_view(answer: Answer) -> Json:
     return {
         "kind": "buffermap",
-        "statement": statement,
-        "verdict": verdict,
-        "reasons": reasons,
-        "fix": fix,
-        "reusable": reusable,
-        "blockers": [path.summary for path in blockers[:_MOST_BLOCKERS]],
+        "statement": answer.statement,
+        "verdict": answer.verdict,
+        "reasons": answer.reasons,
+        "fix": answer.fix,
+        "reusable": answer.reusable,
+        "blockers": [path.summary for path in answer.blockers[:_MOST_BLOCKERS]],
         "strips": [
             {"nbytes": strip.nbytes, "lanes": [_lane(lane) for lane in strip.lanes]}
-            for strip in strips[:_MOST_STRIPS]
+            for strip in answer.strips[:_MOST_STRIPS]
         ],
-        "omittedStrips": len(strips[_MOST_STRIPS:]),
+        "omittedStrips": len(answer.strips[_MOST_STRIPS:]),
     }
 
 

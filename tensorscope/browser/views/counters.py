@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
+from tensorscope.analysis.refs import Referrers
 from tensorscope.browser.protocol import Json, site_json
 from tensorscope.model.findings import CountEvent, Path
 
@@ -11,25 +10,17 @@ _MOST_REFERRERS = 200
 _MOST_EVENTS = 300
 
 
-def counters_view(
-    target: str,
-    description: str,
-    refcount: int,
-    referrers: Sequence[Path],
-    unexplained: int = 0,
-    native_counts: Mapping[str, int] | None = None,
-    history: Sequence[CountEvent] = (),
-) -> Json:
+def counters_view(answer: Referrers) -> Json:
     return {
         "kind": "counters",
-        "target": target,
-        "description": description,
-        "refcount": refcount,
-        "unexplained": unexplained,
-        "referrers": [_referrer(path) for path in referrers[:_MOST_REFERRERS]],
-        "omittedReferrers": len(referrers[_MOST_REFERRERS:]),
-        "nativeCounts": list((native_counts or {}).items()),
-        "history": [_event(event) for event in history[-_MOST_EVENTS:]],
+        "target": answer.target,
+        "description": answer.description,
+        "refcount": answer.refcount,
+        "unexplained": answer.unexplained,
+        "referrers": [_referrer(path) for path in answer.referrers[:_MOST_REFERRERS]],
+        "omittedReferrers": len(answer.referrers[_MOST_REFERRERS:]),
+        "nativeCounts": list(answer.native_counts.items()),
+        "history": [_event(event) for event in answer.history[-_MOST_EVENTS:]],
     }
 
 

@@ -2,38 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.trails import Trails
-from tensorscope.analysis.why import NEGLIGIBLE, letting_go, objects_beside, worth_cutting
+from tensorscope.analysis.why import NEGLIGIBLE, Explanation
 from tensorscope.browser.protocol import Json, finding_json
 from tensorscope.browser.views.ownership import ownership_graph
-from tensorscope.model.findings import Finding
 
 _MOST_FINDINGS = 10
 _CRUMB_BYTES = 1000
 
 
-def graph_view(
-    trails: Trails, name: str, target: int, subject: Sequence[int], findings: Sequence[Finding]
-) -> Json:
-    ledger, nodes = trails.ledger, numbers(subject)
-    cuts, spared_bytes = worth_cutting(ledger, nodes, target)
-    code, advice = letting_go(ledger, cuts)
-    drawn = _without_crumbs(ledger, nodes)
+def graph_view(ledger: Ledger, answer: Explanation) -> Json:
+    is_bare = answer.node in ledger.holders and answer.node in answer.subject.nodes
+    drawn = numbers(()) if is_bare else _without_crumbs(ledger, answer.subject.nodes)
     return {
         "kind": "graph",
-        "target": name,
-        "holderCount": len(ledger.named(ledger.holders_of(drawn))),
-        "graph": ownership_graph(trails, drawn, target),
-        "objects": objects_beside(ledger, target, nbytes) if (nbytes := ledger.total(nodes)) else 0,
-        "fix": "\n".join(code) or None,
-        "advice": advice,
-        "spared": spared_bytes,
-        "findings": [finding_json(finding) for finding in findings[:_MOST_FINDINGS]],
+        "target": answer.target,
+        "holderCount": len(answer.holders),
+        "undrawnHolders": len(answer.holders) - len(ledger.named(ledger.holders_of(drawn))),
+        "graph": ownership_graph(ledger, drawn, answer.node),
+        "objects": answer.subject.object_bytes,
+        "fix": answer.fix,
+        "advice": answer.advice,
+        "spared": answer.spared_bytes,
+        "findings": [finding_json(finding) for finding in answer.findings[:_MOST_FINDINGS]],
     }
 
 

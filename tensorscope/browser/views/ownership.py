@@ -7,7 +7,6 @@ holders would free and what any expansion looks like.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -16,37 +15,34 @@ from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import summarise
-from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.strands import Strand, strands_to
-from tensorscope.analysis.trails import Trails
 from tensorscope.analysis.why import letting_go
 from tensorscope.browser.protocol import Json, site_json
 from tensorscope.browser.views.identities import Identities
 from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, PACKAGED, Role
+from tensorscope.model.steps import local_of
 from tensorscope.model.units import plural
 
 _MOST_HOLDERS = 12
 _MOST_BLOCKS = 200
 _MOST_COUNTED = 256  # members of a group whose objects are looked at one by one
 _OTHER_HOLDERS = "others"
-_TENSORS = (Role.ARRAY, Role.PARAMETER, Role.TABLE)
-_FRAMES = (Role.FRAME, Role.WAITING_FRAME)
-_LOCAL = re.compile(r"^\.f_locals\['(\w+)'\]")
 
 # A node as it is drawn, and how many like buffers it leads to if it stands for a group.
 _Stop = tuple[int, int]
 
 
-def ownership_graph(trails: Trails, buffers: Numbers, target: int) -> Json:
+def ownership_graph(ledger: Ledger, buffers: Numbers, target: int) -> Json:
     """`buffers` may also be one object that holds none. `target` is the node that was asked for."""
-    return _Drawing(trails, buffers, target, Identities()).to_json()
+    return _Drawing(ledger, buffers, target, Identities()).to_json()
 
 
-def successive_graphs(moments: Iterable[tuple[Trails, Numbers]]) -> Iterator[Json]:
+def successive_graphs(moments: Iterable[tuple[Ledger, Numbers]]) -> Iterator[Json]:
     """Graphs of one process, in which an object or a buffer keeps its key while it lives."""
     identities = Identities()
-    for trails, buffers in moments:
-        yield _Drawing(trails, buffers, None, identities).to_json()
+    for ledger, buffers in moments:
+        yield _Drawing(ledger, buffers, None, identities).to_json()
         identities.advance()
 
 
@@ -56,9 +52,9 @@ def _all_own(links: Sequence[Json]) -> bool:
 
 class _Drawing:
     def __init__(
-        self, trails: Trails, buffers: Numbers, target: int | None, identities: Identities
+        self, ledger: Ledger, buffers: Numbers, target: int | None, identities: Identities
     ) -> None:
-        self._ledger = ledger = trails.ledger
+        self._ledger = ledger
         self._heap = ledger.heap
         self._target = target
         self._identities = identities
@@ -69,7 +65,7 @@ class _Drawing:
         borrowers = [node for node in ledger.holders if node in seeing and node not in owners]
         self._holders = [*owners, *borrowers][:_MOST_HOLDERS]
         self._others = owners[_MOST_HOLDERS:]
-        self._strands = strands_to(trails, buffers, self._holders)
+        self._strands = strands_to(ledger, buffers, self._holders)
         if self._others:
             reached = Reach(ledger.graph, self._others, BORROWED).among(buffers)
             self._strands.append(Strand(self._others[0], reached))
@@ -118,7 +114,7 @@ class _Drawing:
         stops, count = [], 0
         for hop in strand.hops:
             count = len(strand.members) if hop.varies else count
-            stops.append((self._ledger.graph.target(strand.edges[hop.edges - 1]), count))
+            stops.append((hop.node, count))
         return stops
 
     def _find_joins(self, strands: Sequence[Strand]) -> set[_Stop]:
@@ -133,8 +129,8 @@ class _Drawing:
     def _drawn_hops(self, strand: Strand) -> list[int]:
         """The indexes of the hops that end in a box. The others become labels on edges."""
         stops = self._stops(strand)
-        frames = [i for i, hop in enumerate(strand.hops) if hop.target.role in _FRAMES]
-        tensors = [i for i, hop in enumerate(strand.hops) if hop.target.role in _TENSORS]
+        frames = [i for i, hop in enumerate(strand.hops) if hop.target.role.is_frame]
+        tensors = [i for i, hop in enumerate(strand.hops) if hop.target.role.is_array]
         is_variable = self._heap.holders[strand.holder].kind == "variable" and bool(stops)
         chosen = {*frames[-1:], *tensors[:1], *tensors[-2:], *([0] if is_variable else [])}
         for index, (hop, stop) in enumerate(zip(strand.hops, stops, strict=True)):
@@ -157,7 +153,7 @@ class _Drawing:
                 "node": None if group else node,
                 "type": kind.type or str(kind.role),
                 "detail": detail if len(kinds) == 1 or not detail else f"{detail}, …",
-                "role": "tensor" if kind.role in _TENSORS else "object",
+                "role": "tensor" if kind.role.is_array else "object",
                 "count": len(nodes) or None,
                 "refcount": (refcounts.pop() or None) if len(refcounts) == 1 else None,
                 "target": node == self._target,
@@ -231,9 +227,11 @@ class _Drawing:
             flags |= self._ledger.graph.edge_flags(edge)
         styles = (BORROWED, "borrowed"), (INFERRED, "inferred"), (HIDDEN, "hidden")
         if start and hops:  # `summarise` takes its first hop for a name
-            hops = [hops[0]._replace(text="", varies=False), *hops]
+            local = local_of(hops[0].text)
+            name = hops[0]._replace(text=f"local {local}" if local else "", varies=False)
+            hops = [name, *hops[bool(local) :]]
         return {
-            "label": _LOCAL.sub(r"local \1", summarise(hops)) if hops else "",
+            "label": summarise(hops) if hops else "",
             "style": next((name for flag, name in styles if flags & flag), "owning"),
         }
 

@@ -27,5 +27,5 @@ def _block(block: Block) -> Json:
                 "type": "table",
                 "header": header,
                 "columns": [asdict(columns[index]) for index in used],
-                "rows": [[row[index] for index in used] for row in rows],
+                "rows": [[str(row[index]) for index in used] for row in rows],
             }

@@ -5,7 +5,8 @@ from __future__ import annotations
 import tracemalloc
 from typing import NamedTuple, Protocol
 
-from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording, notes
+from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording
+from tensorscope.capture.tracking.tracker import TRACKER
 
 _MOST_EVENTS = 100_000
 
@@ -25,7 +26,7 @@ class Meter(Protocol):
 
 def start_meter() -> Meter:
     recording = Recording(DEFAULT_MIN_BYTES, max_events=_MOST_EVENTS)
-    if not any(note.startswith("numpy ") for note in notes()):
+    if not any(each.allocator.is_seen_by_tracemalloc for each in TRACKER.unhooked()):
         return _TrackingMeter(recording)
     recording.stop()
     return _TracemallocMeter()

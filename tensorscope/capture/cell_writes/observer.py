@@ -16,15 +16,15 @@ from typing import Any
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope._native.heap.standstill import Standstill
-from tensorscope.adapters import writes
-from tensorscope.adapters.base.scene import FATAL
 from tensorscope.adapters.base.writes import Exclusive
+from tensorscope.adapters.registry import library_behind
 from tensorscope.capture.cell_writes.meters import Meter, start_meter
 from tensorscope.capture.cell_writes.overlap import may_overlap
 from tensorscope.capture.cell_writes.reuse import Forecast, forecast
 from tensorscope.capture.scope import Compiler, Scope
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES
 from tensorscope.capture.writes.resolve import Resolver
+from tensorscope.capture.writes.rules import RULES, new_boundary
 from tensorscope.model.writes import LineReport
 
 Report = tuple[tuple[LineReport, ...], tuple[str, ...]]  # the lines worth reporting, and notes
@@ -82,7 +82,7 @@ class _Observer:
         self.lines: list[_Line] = []
         self._namespace = namespace
         self._resolver = Resolver(Scope(namespace, namespace, {}))
-        self._failures: dict[str, None] = {}
+        self._boundary = new_boundary()
         self._line: _Line | None = None
         self._before: tuple[Exclusive, weakref.ref[Any]] | None = None
 
@@ -112,7 +112,7 @@ class _Observer:
         try:
             self.finish_line()
         finally:
-            notes = (*self.meter.stop(), *self._failures)
+            notes = (*self.meter.stop(), *self._boundary.notes)
         return tuple(filter(None, (_report(line, source) for line in self.lines))), notes
 
     def resume(self, number: int) -> None:
@@ -145,7 +145,7 @@ class _Observer:
 
     def _proof_of(self, line: _Line, value: object) -> Exclusive | None:
         with self._tolerating(line):
-            return writes.exclusive(value)
+            return RULES.exclusive(value)
         return None
 
     @contextmanager
@@ -153,11 +153,9 @@ class _Observer:
         """The user's cell goes on, and nothing is advised for this line."""
         try:
             yield
-        except FATAL:
-            raise
         except BaseException as error:
             line.saved_bytes = None
-            self._failures[writes.describe_failure(error)] = None
+            self._boundary.absorb(library_behind(error), error)
 
     def finish_line(self) -> None:
         reading = self.meter.read()

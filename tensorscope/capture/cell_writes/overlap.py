@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 
 from tensorscope.adapters.numpy import elision
-from tensorscope.adapters.numpy.writes import ArrayTarget
 from tensorscope.capture.writes.arithmetic import REDUCTIONS
 from tensorscope.capture.writes.resolve import Resolver
 
@@ -35,7 +34,7 @@ def _may_view(node: ast.expr, name: str, resolver: Resolver) -> bool:
             return False
         case ast.Attribute(parent) | ast.Subscript(parent):
             target = resolver.target(node)
-            is_scalar = isinstance(target, ArrayTarget) and target.is_element
+            is_scalar = target is not None and target.is_element
             return not is_scalar and _may_view(parent, name, resolver)
         case ast.Call(_, _, keywords) if any(each.arg in ("out", None) for each in keywords):
             pass

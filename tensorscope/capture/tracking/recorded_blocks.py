@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 
-from tensorscope.adapters.allocators import RECORDED
 from tensorscope.adapters.base.allocator import Record
-from tensorscope.capture.tracking.hooks import failure
+from tensorscope.adapters.base.boundary import Boundary
+from tensorscope.adapters.registry import loaded_libraries
 from tensorscope.capture.tracking.sites import SiteBook
 from tensorscope.model.events import TrackedBlock
 
@@ -16,7 +16,7 @@ class RecordedBlocks:
     """Gives each block a site and a serial number when it is first read, and keeps them."""
 
     def __init__(self, sites: SiteBook) -> None:
-        self.failures: list[str] = []
+        self.boundary = Boundary("some {name} buffers are not tracked: {reason} ({title})")
         self._sites = sites
         self._known: dict[Hashable, TrackedBlock] = {}
         self._serials = itertools.count(-1, -1)  # the recorder counts upwards
@@ -30,22 +30,21 @@ class RecordedBlocks:
             return []
 
         alive: dict[Hashable, TrackedBlock] = {}
-        self.failures = []
-        for allocator in RECORDED:
-            try:
-                for record in allocator.records(min(sizes)):
+        self.boundary.clear()
+        for library in loaded_libraries():
+            with self.boundary.around(library):
+                for record in library.allocator.records(min(sizes)):
                     key = record.device, record.address, record.nbytes, record.identity
                     if key in self._known:
                         alive[key] = self._known[key]
                     elif min_bytes is not None and record.nbytes >= min_bytes:
-                        alive[key] = self._describe(record, allocator.LIBRARY)
-            except Exception as error:
-                self.failures.append(failure(f"some {allocator.LIBRARY}", error, allocator.LIBRARY))
+                        alive[key] = self._describe(record, library.package)
         self._known = alive
         return list(alive.values())
 
     def forget(self) -> None:
-        self._known, self.failures = {}, []
+        self._known = {}
+        self.boundary.clear()
 
     def _describe(self, record: Record, library: str) -> TrackedBlock:
         site = self._sites.site_of_stack(record.read_stack())

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorscope._native.heap import standstill
 from tensorscope._native.track import recorder
-from tensorscope.capture.tracking.hooks import PACKAGES, CudaHistory, Hooks
-from tensorscope.capture.tracking.imports import ImportWatcher, is_being_imported
+from tensorscope.adapters.base.allocator import Frame
+from tensorscope.adapters.base.library import Library
+from tensorscope.capture.tracking.hooks import DeviceHistories, RecorderHooks
 from tensorscope.capture.tracking.recorded_blocks import RecordedBlocks
 from tensorscope.capture.tracking.sites import SiteBook
 from tensorscope.model.events import TrackedBlock
+from tensorscope.model.findings import Site
 
 if TYPE_CHECKING:
     from tensorscope._native.track.recorder import RawBlock
@@ -33,10 +35,9 @@ class Tracker:
         self.lock = standstill.LOCK
         self.sites = SiteBook()
         self._runs: dict[recorder.Account, _Request] = {}
-        self._hooks = Hooks()
-        self._cuda = CudaHistory()
+        self._hooks = RecorderHooks(self.lock)
+        self._histories = DeviceHistories(self.lock)
         self._recorded = RecordedBlocks(self.sites)
-        self._watcher = ImportWatcher(PACKAGES, self._on_import)
         self._has_started = False
 
     def threshold(self) -> int | None:
@@ -47,10 +48,15 @@ class Tracker:
     def notes(self) -> tuple[str, ...]:
         """What tracking cannot see, one line each."""
         with self.lock:
-            notes = [*self._hooks.notes(), *self._cuda.notes(), *self._recorded.failures]
+            notes = [*self._hooks.hooking.boundary.notes, *self._histories.notes()]
+            notes += self._recorded.boundary.notes
             if not self.sites.reads_frames:
                 notes.append("lines are not tracked: reinstall tensorscope for this Python")
             return (*notes, self.sites.failure) if self.sites.failure else tuple(notes)
+
+    def unhooked(self) -> set[Library]:
+        """The libraries whose allocators could not be hooked."""
+        return self._hooks.hooking.boundary.failed
 
     def live_blocks(self) -> list[TrackedBlock]:
         """Every tracked block that is alive, one for each address."""
@@ -75,13 +81,13 @@ class Tracker:
     def open(self, min_bytes: int, *, cuda: bool, max_events: int) -> recorder.Account:
         with self.lock:
             try:
-                self._prepare_once()
+                if not self._has_started:
+                    self._has_started = True
+                    atexit.register(self._shut_down)
                 self.sites.configure()
-                self._watcher.install()
-                ready = [package for package in PACKAGES if not is_being_imported(package)]
-                self._hooks.install(ready)
+                self._hooks.install()
                 if cuda:
-                    self._cuda.install(ready)
+                    self._histories.hooking.start()
                 account = recorder.Account(min_bytes, max_events=max_events, timeline=True)
                 self._runs[account] = _Request(min_bytes, cuda)
                 return account
@@ -107,28 +113,12 @@ class Tracker:
 
     def _tidy(self) -> None:
         self.sites.sweep()
-        if not self._wants_cuda():
-            self._cuda.remove()
+        if not any(request.cuda for request in self._runs.values()):
+            self._histories.remove()
         if not self._runs:
-            self._watcher.remove()
+            self._hooks.hooking.stop()
             if not recorder.count_blocks():
                 self._hooks.remove()
-
-    def _wants_cuda(self) -> bool:
-        return any(request.cuda for request in self._runs.values())
-
-    def _on_import(self, package: str) -> None:
-        with self.lock:
-            if self._runs:
-                self._hooks.install([package])
-            if self._wants_cuda():
-                self._cuda.install([package])
-
-    def _prepare_once(self) -> None:
-        if self._has_started:
-            return
-        self._has_started = True
-        atexit.register(self._shut_down)
 
     def _shut_down(self) -> None:
         """Python is about to free daemon threads' frames, while they may still be allocating."""
@@ -140,3 +130,8 @@ class Tracker:
 
 
 TRACKER = Tracker()
+
+
+def site_at(file: str, line: int, function: str) -> Site | None:
+    """For guards and audits, which name lines as the tracker does."""
+    return TRACKER.sites.site_of_stack([Frame(file, line, function)]) if file else None

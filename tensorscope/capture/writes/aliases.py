@@ -12,14 +12,13 @@ from tensorscope._native.heap.ndarray import Arrays
 from tensorscope._native.writes.aliases import footprint_of, overlapping_views
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.scene import Scene
-from tensorscope.adapters.torch import TorchAdapter
 from tensorscope.capture.heap import capture_with
 from tensorscope.capture.scope import Scope
 from tensorscope.capture.writes.backward_globals import link_globals
 from tensorscope.capture.writes.statement import understand
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
-from tensorscope.model.writes import Alias, Cover, Reason, WriteFacts
+from tensorscope.model.writes import Alias, Cover, Edge, Reason, WriteFacts
 
 UNCHECKED = (
     "The right-hand side could not be checked without running it, so it may still be refused."
@@ -44,9 +43,11 @@ class _WriteFacts:
         self._aliases: dict[int, Alias] = {}
         self._covers: dict[int, Cover] = {}
         self._buffers: list[tuple[int, int, Cover]] = []
+        self._saved: list[Edge] = []
+        self._globals: dict[Edge, str] = {}
 
     def examine(self, scene: Scene, arrays: Arrays) -> None:
-        heap, plan = scene.heap, self._plan
+        self._scene, heap, plan = scene, scene.heap, self._plan
         frame, code = scene.caller or (None, None)
         # Only a function has variables of its own. Other code keeps its locals in a real dict.
         self._caller = frame if code and code.co_flags & inspect.CO_OPTIMIZED else None
@@ -73,8 +74,10 @@ class _WriteFacts:
             self._own.add(node)
             self._aliases.setdefault(node, Alias(0))
         if self._aliases:
-            with scene.tolerating(TorchAdapter):
-                self._reasons += link_globals(scene)
+            self._globals, doubts = link_globals(scene)
+            self._reasons += doubts
+            checks = scene.gather(lambda adapter: adapter.version_checks())
+            self._saved = [edge for edge in checks if edge[1] in self._aliases]
         named = (node for node, _ in self._named)
         for node in {*self._aliases, *self._covers, *self._own, *self._causes, *self._data, *named}:
             heap.keep(node)
@@ -152,17 +155,19 @@ class _WriteFacts:
             self._reasons.append(Reason("shared", text))
 
     def _find_versioned(self, scene: Scene, counter: int) -> None:
-        for adapter in scene.adapters:
-            with scene.tolerating(adapter):
-                for node, fragile in adapter.versioned(counter):
-                    nbytes = self._aliases.get(node, Alias(0)).nbytes
-                    self._aliases[node] = Alias(nbytes, True, fragile)
+        for node, fragile in scene.gather(lambda adapter: adapter.versioned(counter)):
+            self._aliases[node] = Alias(self._aliases.get(node, Alias(0)).nbytes, True, fragile)
 
     def renumber(self, new_number: Callable[[int], int | None]) -> None:
         """Nodes that no holder reaches are dropped."""
 
         def kept(nodes: Iterable[int]) -> Iterator[tuple[int, int]]:
             return ((old, new) for old in nodes if (new := new_number(old)) is not None)
+
+        def kept_edges(edges: Iterable[Edge]) -> Iterator[tuple[Edge, Edge]]:
+            for edge in edges:
+                if len(ends := [new for _, new in kept(edge)]) == 2:
+                    yield edge, (ends[0], ends[1])
 
         plan = self._plan
         may_be_refused = not plan.checked and not plan.has("forbidden", "copies")
@@ -181,8 +186,12 @@ class _WriteFacts:
             needs_sole_reference=plan.needs_sole_reference,
             bookkeeping=plan.bookkeeping,
             fixes=self._statement.fixes,
+            saved=frozenset(new for _, new in kept_edges(self._saved)),
+            backward_globals={new: self._globals[old] for old, new in kept_edges(self._globals)},
+            is_complete=self._scene.is_complete,
         )
-        del self._plan, self._statement  # they refer to arrays, and other threads soon go on
+        # These refer to arrays, and other threads soon go on.
+        del self._plan, self._statement, self._scene
 
 
 def _other_views(
@@ -193,12 +202,10 @@ def _other_views(
     # The whole buffer, for the sake of the neighbours.
     low = min([low, *(address for _, _, address, _ in owners)])
     high = max([high, *(address + nbytes for _, _, address, nbytes in owners)])
-    for adapter in scene.adapters:
-        with scene.tolerating(adapter):
-            for node, footprint in adapter.views(device, low, high):
-                listed.add(node)
-                if footprint.low < high and low < footprint.high:
-                    yield node, footprint
+    for node, footprint in scene.gather(lambda adapter: adapter.views(device, low, high)):
+        listed.add(node)
+        if footprint.low < high and low < footprint.high:
+            yield node, footprint
     for claim in scene.claims:
         inside = (
             claim.device == device and claim.address < high and low < claim.address + claim.nbytes

@@ -6,9 +6,9 @@ import ast
 import operator
 from typing import Any
 
-from tensorscope.adapters import writes
-from tensorscope.adapters.base.samples import broadcast_shape, is_scalar, ones_like, quietly
+from tensorscope.adapters.base.samples import broadcast_shape, is_scalar, quietly
 from tensorscope.adapters.base.writes import Operand
+from tensorscope.capture.writes.rules import RULES
 
 OPERATORS = {
     ast.Add: "add",
@@ -42,9 +42,9 @@ def combine(name: str, *parts: Operand | None) -> Operand | None:
     if shape is None or is_text or (is_exact and name in _UNBOUNDED):
         return None
     try:
-        with quietly(), writes.unobserved():
+        with quietly(), RULES.unobserved():
             sample = getattr(operator, name)(*(operand.sample for operand in operands))
-            sample = sample if is_exact else ones_like(sample)
+            sample = sample if is_exact else RULES.ones_like(sample)
     except Exception:
         return None
     requires_grad = any(operand.requires_grad for operand in operands)
@@ -61,13 +61,13 @@ def reduce(
     # Each axis gets a length of its own, by which it is recognised in the result.
     lengths = {axis + 2: size for axis, size in enumerate(array.shape)}
     try:
-        with quietly(), writes.unobserved():
+        with quietly(), RULES.unobserved():
             sample = array.sample[0]
             for length in reversed(lengths):
                 sample = sample[None][[0] * length]
             result = getattr(sample, name)(*arguments, **options)
             shape = tuple(lengths.get(length, 1) for length in result.shape)
-            sample = ones_like(result.reshape(-1)[:1] if shape else result)
+            sample = RULES.ones_like(result.reshape(-1)[:1] if shape else result)
     except Exception:
         return None
     return Operand(sample, shape, array.requires_grad)

@@ -6,45 +6,45 @@ The heap's paths stop at a function's globals. These are the ones that must not.
 from __future__ import annotations
 
 import gc
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.samples import is_scalar
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import (
     base_classes,
     is_instance,
+    names_in,
     own_members,
     stored_attributes,
 )
+from tensorscope.capture.tracking.sites import is_users
 from tensorscope.model.graph import HIDDEN, INFERRED
-from tensorscope.model.writes import GLOBAL_STEP, Reason
+from tensorscope.model.writes import Edge, Reason
 
 _MOST_OBJECTS = 100_000
 _LARGE = 1000  # of a container with more items, only those that can be called are searched
 _CONSTRUCTORS = ("__init__", "__new__")
-_STDLIB = os.path.dirname(os.__file__) + os.sep
 
 
-def link_globals(scene: Scene) -> list[Reason]:
-    """Link each autograd node to the globals that its code names."""
-    callbacks = writes.backward_callbacks(scene)
+def link_globals(scene: Scene) -> tuple[dict[Edge, str], list[Reason]]:
+    """Link each autograd node to the globals that its code names. Returns their names by edge."""
+    callbacks = scene.gather(lambda adapter: adapter.backward_callbacks())
     nodes: dict[int, set[int]] = defaultdict(set)
     for node, callback in callbacks:
         nodes[id(callback)].add(node)
-    search = _Search(scene.namespace)
+    search, names = _Search(scene.namespace), {}
     is_complete = search.run(callback for _, callback in callbacks)
     for (name, address), functions in search.readers.items():
         if (target := scene.heap.find(address)) is not None:
             for node in {n for each in search.leading_to(functions) for n in nodes.get(each, ())}:
-                scene.heap.link(node, target, f"{GLOBAL_STEP}{name}>", HIDDEN | INFERRED)
+                scene.heap.link(node, target, f".<global {name}>", HIDDEN | INFERRED)
+                names[node, target] = name
     text = "a later backward() runs code that reaches too much to check what it reads"
-    return [] if is_complete else [Reason("unknown", text)]
+    return names, [] if is_complete else [Reason("unknown", text)]
 
 
 class _Search:
@@ -92,7 +92,7 @@ class _Search:
     def _globals_of(self, function: FunctionType) -> Iterator[object]:
         if function.__globals__ is not self._namespace and _is_installed(function.__globals__):
             return
-        names = _names_in(function.__code__)
+        names = names_in(function.__code__)
         tables = [function.__globals__]
         for table in tables:  # it grows, since `config.mask` is a global of `config`
             for name in names:
@@ -104,12 +104,6 @@ class _Search:
                 elif not is_scalar(value):
                     self.readers[name, id(value)].append(id(function))
                     yield value
-
-
-def _names_in(code: CodeType) -> set[str]:
-    """Attributes' names are among them."""
-    nested = (each for each in code.co_consts if type(each) is CodeType)
-    return set(code.co_names).union(*map(_names_in, nested))
 
 
 def _members_of(cls: type) -> Iterator[object]:
@@ -128,5 +122,5 @@ def _is_installed(names: dict[str, Any]) -> bool:
     """Whether these are a library's globals, which hold none of the user's arrays."""
     path, name = dict.get(names, "__file__"), dict.get(names, "__name__")
     if type(path) is str:
-        return "site-packages" in path or "dist-packages" in path or path.startswith(_STDLIB)
+        return not is_users(path)
     return type(name) is str and name in sys.builtin_module_names

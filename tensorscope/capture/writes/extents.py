@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.samples import broadcast_shape, is_scalar
 from tensorscope.adapters.base.writes import Extent
 from tensorscope.capture.writes.resolve import ELEMENT_TESTS, Resolver
+from tensorscope.capture.writes.rules import RULES
 
 _MOST_AXES = 32
 _GIVE_ONE_BOOLEAN = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -30,7 +30,7 @@ def extent_of(node: ast.expr, resolver: Resolver) -> Extent | None:
         case ast.Call(ast.Attribute(owner, name) as function, arguments) if name in ELEMENT_TESTS:
             if tested := resolver.target(owner):
                 return tested.extent()
-            if arguments and writes.is_library_function(resolver.value(function)):
+            if arguments and RULES.defines(resolver.value(function)):
                 tested = resolver.target(arguments[0])
                 return tested.extent() if tested else None
     if target := resolver.target(node):

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.writes import NotAWrite, Write
-from tensorscope.adapters.numpy.writes import is_ufunc
 from tensorscope.capture.writes.arithmetic import OPERATORS
-from tensorscope.capture.writes.calls import is_free_function, keywords_of, may_write, parameters_of
+from tensorscope.capture.writes.calls import is_free_function, keywords_of, may_write
 from tensorscope.capture.writes.extents import extent_of, index_extents
 from tensorscope.capture.writes.inputs import calls_in, calls_user_code, inputs_of, name_of
 from tensorscope.capture.writes.resolve import Place, Resolver, needs_running
+from tensorscope.capture.writes.rules import RULES, parameters_of
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided
 
@@ -143,7 +142,7 @@ class FormReader:
 
     def _function(self, call: ast.Call, write: Write) -> Form:
         function = self._resolver.place(call.func).value
-        if not writes.is_library_function(function):
+        if not RULES.defines(function):
             takes_array = any(map(self._resolver.target, [*call.args, *keywords_of(call).values()]))
             if may_write(call, self._resolver) or (
                 takes_array and calls_user_code([call], self._resolver)
@@ -152,21 +151,19 @@ class FormReader:
             raise NotAWrite
         write = replace(write, function=function)
         positional, keywords = list(call.args), keywords_of(call)
-        if is_ufunc(function) and len(positional) > function.nin:
-            positional, outputs = positional[: function.nin], positional[function.nin :]
-            keywords["out"] = ast.Tuple(outputs)
         # `out` and `inplace` may be given by position, and the first argument by name.
         names = parameters_of(function)
-        keywords |= {
-            n: a for n, a in zip(names, positional, strict=False) if n in ("out", "inplace")
-        }
+        named = list(zip(names, positional, strict=False))
+        if [name for name, _ in named].count("out") > 1:
+            raise UsageError(_SEVERAL_TARGETS)
+        keywords |= {name: node for name, node in named if name in ("out", "inplace")}
         if not positional and names and names[0] in keywords:
             positional = [keywords.pop(names[0])]
 
         out = keywords.pop("out", None)
         if out is not None and self._resolver.literal(out) is not None:
             return self._out(out, write, [each for each in positional if each is not out], keywords)
-        if not positional or not writes.writes_first_argument(function, self._literals(keywords)):
+        if not positional or not RULES.writes_first_argument(function, self._literals(keywords)):
             raise NotAWrite
         place = self._resolver.place(positional[0])
         return self._form(place, write, positional[1:], [*keywords.values()])

@@ -6,10 +6,10 @@ import ast
 import types
 from collections.abc import Iterable, Iterator
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.writes import Input
 from tensorscope.capture.writes.arithmetic import OPERATORS
 from tensorscope.capture.writes.resolve import Resolver
+from tensorscope.capture.writes.rules import RULES
 
 _METADATA = ("shape", "dtype", "device", "ndim")
 
@@ -61,7 +61,7 @@ def _is_user_code(function: ast.expr, resolver: Resolver) -> bool:
             return False
     value = resolver.value(function)
     is_builtin = type(value) is types.BuiltinFunctionType or value is float or value is int
-    return not (is_builtin or writes.is_library_function(value))
+    return not (is_builtin or RULES.defines(value))
 
 
 def name_of(function: ast.expr) -> str:

@@ -7,18 +7,18 @@ import contextlib
 import operator
 import types
 from collections.abc import Iterable
+from functools import partial
 from itertools import repeat
 from typing import Any
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.samples import is_scalar
 from tensorscope.adapters.base.stored import (
-    base_classes,
+    class_attribute,
     is_instance,
-    own_members,
     stored_attributes,
     type_name,
 )
+from tensorscope.capture.writes.rules import RULES
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided
 
@@ -26,6 +26,7 @@ _CONTAINERS: tuple[Any, ...] = (list, tuple, collections.deque, dict)
 _TUPLE_FIELD = type(vars(Reason)["text"])
 _NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MISSING = object()
+_in_class = partial(class_attribute, default=_MISSING)
 LONGEST_LITERAL = 1000
 
 
@@ -33,19 +34,14 @@ def needs_code(expression: str) -> Undecided:
     return Undecided(f"`{expression}` takes code to find: give it a name first")
 
 
-def class_attribute(cls: type, name: str) -> Any:
-    tables = map(own_members, base_classes(cls))
-    return next((table[name] for table in tables if name in table), _MISSING)
-
-
 def _has(value: object, name: str) -> bool:
-    return class_attribute(type(value), name) is not _MISSING
+    return _in_class(type(value), name) is not _MISSING
 
 
 def stored_attribute(owner: Any, name: str, expression: str) -> object:
-    if type(class_attribute(type(owner), "__getattribute__")) is not types.WrapperDescriptorType:
+    if type(_in_class(type(owner), "__getattribute__")) is not types.WrapperDescriptorType:
         raise needs_code(expression)
-    shared = class_attribute(type(owner), name)
+    shared = _in_class(type(owner), name)
     if type(shared) is types.MemberDescriptorType or type(shared) is _TUPLE_FIELD:
         try:
             return shared.__get__(owner)
@@ -54,7 +50,7 @@ def stored_attribute(owner: Any, name: str, expression: str) -> object:
     if _has(shared, "__set__"):
         raise needs_code(expression)
     if is_instance(owner, type):
-        shared = class_attribute(owner, name)
+        shared = _in_class(owner, name)
     elif dict.__contains__(stored_attributes(owner), name):
         return stored_attributes(owner)[name]
     elif _is_method(shared):
@@ -64,7 +60,7 @@ def stored_attribute(owner: Any, name: str, expression: str) -> object:
     if shared is not _MISSING:
         return shared
     try:
-        return writes.member_of(owner, name, is_item=False)
+        return (RULES.members_of(owner, False) or {})[name]
     except LookupError:
         if _has(owner, "__getattr__") or is_instance(owner, types.ModuleType):
             raise needs_code(expression) from None
@@ -82,7 +78,7 @@ def stored_item(owner: Any, key: object, expression: str, plain: set[int]) -> ob
 
     `plain` gathers the ids of dicts whose keys compare natively, so that each is searched once.
     """
-    get = class_attribute(type(owner), "__getitem__")
+    get = _in_class(type(owner), "__getitem__")
     base = next((cls for cls in _CONTAINERS if get is vars(cls)["__getitem__"]), None)
     value: object = _MISSING
     if base is dict and not is_literal(key):
@@ -96,7 +92,7 @@ def stored_item(owner: Any, key: object, expression: str, plain: set[int]) -> ob
         raise needs_code(expression)
     elif base is None:
         try:
-            return writes.member_of(owner, key, is_item=True)
+            return (RULES.members_of(owner, True) or {})[key]
         except LookupError:
             raise needs_code(expression) from None
     elif type(key) is int and -base.__len__(owner) <= key < base.__len__(owner):
@@ -135,7 +131,7 @@ def _key_types(table: dict[Any, object]) -> Iterable[type]:
 
 
 def _compares_natively(cls: type) -> bool:
-    compare = class_attribute(cls, "__eq__")
+    compare = _in_class(cls, "__eq__")
     return any(compare is vars(base)["__eq__"] for base in (str, int, float, bytes, object))
 
 
@@ -152,17 +148,17 @@ def obstacle_to_assigning(owner: Any, key: object, *, is_item: bool) -> Reason |
     """Why storing back what was read from here would not simply work."""
     cls, method = type(owner), "__setitem__" if is_item else "__setattr__"
     if is_item:
-        is_frozen = class_attribute(cls, method) is _MISSING
+        is_frozen = _in_class(cls, method) is _MISSING
     else:
-        options = class_attribute(cls, "__dataclass_params__")
-        is_frozen = type(class_attribute(cls, str(key))) is _TUPLE_FIELD or (
+        options = _in_class(cls, "__dataclass_params__")
+        is_frozen = type(_in_class(cls, str(key))) is _TUPLE_FIELD or (
             options is not _MISSING and options.frozen
         )
     if is_frozen:
         return read_only(f"{'an item' if is_item else 'a field'} of a {type_name(cls)}")
-    if any(type(class_attribute(cls, method)) is native for native in _NATIVE_METHODS):
+    if any(type(_in_class(cls, method)) is native for native in _NATIVE_METHODS):
         return None
-    if writes.is_library_setter(class_attribute(cls, method)):
+    if RULES.is_setter(class_attribute(cls, method)):
         return None
     return Reason("unknown", f"{type_name(cls)} has its own `{method}`, which would run too")
 

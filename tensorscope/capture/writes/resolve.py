@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from tensorscope.adapters import writes
 from tensorscope.adapters.base.samples import is_scalar
 from tensorscope.adapters.base.stored import is_instance
 from tensorscope.adapters.base.writes import Operand, Target
 from tensorscope.capture.scope import Scope, look_up
 from tensorscope.capture.writes import lookup
 from tensorscope.capture.writes.arithmetic import OPERATORS, REDUCTIONS, combine, reduce
+from tensorscope.capture.writes.rules import RULES
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import DATA, MASK, Marker, Reason, Undecided
 
@@ -178,7 +178,7 @@ def needs_running(node: ast.expr) -> Undecided:
 def _stored(
     value: object, step: str, chain: Chain, node: ast.expr, obstacle: Reason | None
 ) -> Place:
-    target = writes.target_for(value)
+    target = RULES.target_for(value)
     chain = (*chain, (value, step))
     return Place(value if target is None else target, chain, node, obstacle, obstacle)
 

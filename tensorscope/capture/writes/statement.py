@@ -6,14 +6,14 @@ import ast
 import textwrap
 from dataclasses import dataclass, field, replace
 
-from tensorscope.adapters import writes
-from tensorscope.adapters.base.scene import FATAL
 from tensorscope.adapters.base.stored import is_instance, type_name
 from tensorscope.adapters.base.writes import NotAWrite, Plan, Target
+from tensorscope.adapters.registry import library_behind
 from tensorscope.capture.scope import Scope, parse, quoted
 from tensorscope.capture.writes.fixes import fixes_for
 from tensorscope.capture.writes.forms import FormReader
 from tensorscope.capture.writes.resolve import Chain, Place, Resolver
+from tensorscope.capture.writes.rules import RULES, new_boundary
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided, Verdict
 
@@ -34,7 +34,7 @@ def understand(source: str, scope: Scope) -> Statement:
     if len(source) > LONGEST_STATEMENT:
         raise UsageError(f"The statement is longer than {LONGEST_STATEMENT:,} characters.")
     try:
-        with writes.unobserved():
+        with RULES.unobserved():
             return _understand(parse(source, "exec").body, scope)
     except NotAWrite:
         raise UsageError(f"{quoted(source)} is not an in-place write to an array.") from None
@@ -42,18 +42,20 @@ def understand(source: str, scope: Scope) -> Statement:
         return Statement(Plan(reasons=[undecided.reason]))
     except RecursionError:
         raise UsageError("The statement is nested too deeply.") from None
-    except (UsageError, *FATAL):
+    except UsageError:
         raise
     except BaseException as error:
+        boundary = new_boundary()
+        boundary.absorb(library_behind(error), error)
         reason = Reason("unknown", "the target could not be examined")
-        return Statement(Plan(reasons=[reason], notes=[writes.describe_failure(error)]))
+        return Statement(Plan(reasons=[reason], notes=[*boundary.notes]))
 
 
 def _understand(body: list[ast.stmt], scope: Scope) -> Statement:
     resolver = Resolver(scope)
     match body:
         case [ast.With([ast.withitem(ast.Call(function, [], []) as call, None)], inner)] if (
-            mode := writes.gradient_mode(resolver.value(function))
+            mode := RULES.gradient_mode(resolver.value(function))
         ):
             with mode:
                 statement = _understand(inner, scope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.api.looking import snapshot
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording
-from tensorscope.frontends.ipython.tracking import CellHooks
+from tensorscope.capture.tracking.cell_hooks import CellHooks
 
 
 def start_tracking() -> None:

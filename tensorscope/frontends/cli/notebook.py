@@ -5,7 +5,6 @@ The kernel saves a snapshot after every cell, since it cannot be asked for one o
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 import subprocess
@@ -16,11 +15,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from tensorscope.api.remote import load
 from tensorscope.errors import Error, UnsupportedError
 from tensorscope.frontends.cli.notebook_file import Cell, read_code_cells
-from tensorscope.model import archive
 from tensorscope.render.document import printable
-from tensorscope.results.snapshot import Snapshot
+from tensorscope.results.snapshot import Snapshot, with_notes
 
 try:
     import ipykernel  # noqa: F401  (only the kernel uses it, and would die without a word)
@@ -48,8 +47,8 @@ def run_notebook(path: Path) -> tuple[Snapshot, bool]:
             succeeded = run.execute(cells)
         if not saved.exists():
             raise Error(f"There is no memory to report on. {' '.join(run.notes)}")
-        heap = archive.load(saved)
-    return Snapshot(dataclasses.replace(heap, notes=(*run.notes, *heap.notes))), succeeded
+        snapshot = load(saved)
+    return with_notes(snapshot, (*run.notes, *snapshot.notes)), succeeded
 
 
 class _ThisPython(AsyncKernelManager):

@@ -15,6 +15,7 @@ from tensorscope.errors import UsageError
 from tensorscope.frontends.options import destination, size
 from tensorscope.model.archive.files import write_atomically
 from tensorscope.model.units import format_bytes, plural
+from tensorscope.results.base import showing
 from tensorscope.results.growth import Diff
 from tensorscope.results.snapshot import Snapshot
 
@@ -56,7 +57,7 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
     """Returns the exit status."""
     try:
         if options.html:
-            write_atomically(options.html, page(result).encode(errors="backslashreplace"))
+            write_atomically(options.html, page(showing(result)).encode(errors="backslashreplace"))
     finally:
         _print(json.dumps(result.to_dict(), indent=2) if options.json else str(result), output)
 

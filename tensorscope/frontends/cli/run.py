@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from tensorscope.frontends.cli.report import FAILED, add_output_options, deliver
 from tensorscope.frontends.cli.script import run_module, run_script
 from tensorscope.frontends.options import add_report_options, add_save_option
 from tensorscope.model.archive.files import require_file
+from tensorscope.results.base import with_rows
 from tensorscope.results.snapshot import Snapshot
 
 
@@ -90,7 +90,7 @@ def _report(
         if options.save:
             snapshot.save(options.save)
     finally:
-        status = deliver(dataclasses.replace(snapshot, _rows=options.top), options, output)
+        status = deliver(with_rows(snapshot, options.top), options, output)
     return status if succeeded else FAILED
 
 

@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
@@ -21,7 +20,7 @@ from tensorscope.api.tracking import track
 from tensorscope.errors import UsageError
 from tensorscope.model.units import format_bytes
 from tensorscope.results.run import Run
-from tensorscope.results.snapshot import Snapshot
+from tensorscope.results.snapshot import Snapshot, with_notes
 
 _SMALLEST_PEAK = 50_000_000
 
@@ -70,7 +69,7 @@ def _with_peak(report: Snapshot, run: Run) -> Snapshot:
         f"Earlier, buffers peaked at {format_bytes(run.peak_bytes)}, "
         f"with {format_bytes(top.nbytes)} from {top.site}."
     )
-    return Snapshot(replace(report._heap, notes=(*report.notes, note)))
+    return with_notes(report, (*report.notes, note))
 
 
 def _compile(path: Path) -> CodeType:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from tensorscope.api.remote import load
 from tensorscope.frontends.cli.report import add_output_options, deliver, require_distinct
 from tensorscope.frontends.options import add_report_options
+from tensorscope.results.base import with_rows
 
 
 def add_command(commands: Any) -> None:
@@ -27,5 +27,5 @@ def add_command(commands: Any) -> None:
 
 def _show(options: argparse.Namespace) -> int:
     require_distinct(options.snapshot, html=options.html)
-    snapshot = dataclasses.replace(load(options.snapshot), _rows=options.top)
+    snapshot = with_rows(load(options.snapshot), options.top)
     return deliver(snapshot, options, sys.stdout)

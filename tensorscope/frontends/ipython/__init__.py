@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorscope.frontends.ipython import memory, sanitizing, steps, tracking, writes
+from tensorscope.frontends.ipython import memory, sanitizing, tracking, writes
 from tensorscope.frontends.ipython.command import register, unregister
 
-COMMANDS = (*memory.COMMANDS, *writes.COMMANDS, *sanitizing.COMMANDS, *steps.COMMANDS)
+COMMANDS = (*memory.COMMANDS, *writes.COMMANDS, *sanitizing.COMMANDS)
 
 
 def load(shell: Any) -> None:

@@ -20,6 +20,10 @@ class CellBody:
         self.source: str = shell.transform_cell(cell)
         self.shows_value = not cell.rstrip().endswith(";")
 
+        written, python = cell.rstrip().split("\n")[self.lines_above - 1 :], self.source.rstrip()
+        # A magic that spans lines is one line of Python, and only the Python's numbers are known.
+        self.written = "\n".join(written) if len(written) == 1 + python.count("\n") else python
+
         numbered = "\n" * self.lines_above + self.source
         self._file = shell.compile.cache(numbered, running_cell() or 0)
         try:

@@ -1,21 +1,23 @@
-"""%mem, %why, %refs, %free and %%leaks."""
+"""%mem, %why, %refs, %%steps, %free and %%leaks."""
 
 from __future__ import annotations
 
 import argparse
-import dataclasses
+from functools import partial
 from typing import Any
 
+from tensorscope.analysis.release import RELEASES
+from tensorscope.api.cells import steps
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
 from tensorscope.api.remote import DEFAULT_TIMEOUT, snapshot_workers
-from tensorscope.capture.release import RELEASES
 from tensorscope.capture.scope import caller_scope, evaluate
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.cell_body import CellBody
-from tensorscope.frontends.ipython.command import Command
+from tensorscope.frontends.ipython.command import Command, show
 from tensorscope.frontends.options import add_report_options, add_save_option, positive_integer
-from tensorscope.results.base import Result
+from tensorscope.results.base import Result, with_rows
+from tensorscope.results.steps import Steps
 
 
 def _mem(shell: Any, options: argparse.Namespace) -> Result:
@@ -31,10 +33,10 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
             raise UsageError("Save one worker: ts.snapshot_workers(client)[address].save(path).")
         client = evaluate(options.dask, caller_scope(shell.user_ns))
         workers = snapshot_workers(client, timeout=options.timeout or DEFAULT_TIMEOUT)
-        return dataclasses.replace(workers, _rows=options.top)
+        return with_rows(workers, options.top)
     if options.timeout:
         raise UsageError("--timeout goes with --dask.")
-    result = dataclasses.replace(snapshot(shell.user_ns), _rows=options.top)
+    result = with_rows(snapshot(shell.user_ns), options.top)
     if options.save:
         result.save(options.save)
         print(f"Saved to {options.save}.")
@@ -72,6 +74,14 @@ def _expression(options: argparse.Namespace) -> str:
     if not options.expression:
         raise UsageError("Give a variable or an expression.")
     return str(options.expression)
+
+
+def _steps(shell: Any, options: argparse.Namespace) -> Steps:
+    """Run the cell once, and show who holds each buffer after each of its statements.
+
+    Only the variables that the cell mentions are followed, however small. A loop is one statement.
+    """
+    return steps(CellBody(shell, options.cell), shell.user_ns, partial(show, shell))
 
 
 def _free(shell: Any, options: argparse.Namespace) -> Result:
@@ -117,6 +127,7 @@ COMMANDS = (
     Command("mem", _mem, add_options=_mem_options),
     Command("why", _why, code="expression"),
     Command("refs", _refs, code="expression"),
+    Command("steps", _steps, "cell"),
     Command("free", _free, add_options=_free_options, words=(*RELEASES, "all")),
     Command("leaks", _leaks, "cell", _leaks_options),
 )

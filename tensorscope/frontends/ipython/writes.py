@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import Any
 
-from tensorscope.api.writes import inplace
-from tensorscope.capture.cell_writes.observer import Report, observe_cell
+from tensorscope.api.cells import cell_writes
+from tensorscope.api.looking import inplace
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.cell_body import CellBody
 from tensorscope.frontends.ipython.command import Command, show
 from tensorscope.results.base import Result
-from tensorscope.results.writes import CellWrites
 
 
 def _line(shell: Any, options: argparse.Namespace) -> Result:
@@ -29,13 +29,7 @@ def _line(shell: Any, options: argparse.Namespace) -> Result:
 
 def _cell(shell: Any, options: argparse.Namespace) -> Result:
     """Run the cell once, and show each line's allocations and which could be in place."""
-    body = CellBody(shell, options.cell)
-    source = "\n" * body.lines_above + body.source
-
-    def show_so_far(report: Report) -> None:
-        show(shell, CellWrites(*report))
-
-    return CellWrites(*observe_cell(body.tree, source, shell.user_ns, body.compile, show_so_far))
+    return cell_writes(CellBody(shell, options.cell), shell.user_ns, partial(show, shell))
 
 
 COMMANDS = (Command("inplace", _line, code="statement"), Command("inplace", _cell, "cell"))

@@ -6,8 +6,6 @@ than take those from it, the snapshot's references out of pytest's objects are m
 
 from __future__ import annotations
 
-import dataclasses
-import gc
 import sys
 import threading
 import warnings
@@ -15,20 +13,16 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscope._native.graph.index import Graph
-from tensorscope._native.graph.numbers import Numbers
-from tensorscope._native.heap.interpreter import CollectorPause
-from tensorscope._native.heap.standstill import Standstill
 from tensorscope.analysis.diff import Growth
 from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.ledger import Ledger, numbers
-from tensorscope.analysis.trails import Trail, Trails
 from tensorscope.analysis.why import subject_of
+from tensorscope.capture.discounting import discounting, instances_of
 from tensorscope.capture.heap import capture, capture_watching
 from tensorscope.capture.release import release
 from tensorscope.frontends.pytest_plugin.remedies import remedy
 from tensorscope.model.findings import Holder
-from tensorscope.model.graph import BORROWED, HeapGraph
+from tensorscope.model.graph import HeapGraph
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import printable
 
@@ -56,21 +50,21 @@ class Expectation:
         elif sys.getrefcount(self._box[0]) == 2:  # the box's and the call's
             self._box.clear()
             return None
-        runner_ids = _runner_ids()
+        runner_ids = instances_of(_is_runner_type)
         heap, watched = capture_watching(variables, self._box)
-        trails = Trails(Ledger(_discounting(heap, runner_ids)))
+        ledger = _without_runner(heap, runner_ids)
         target = numbers([watched.node])
-        holders = [holder for holder in trails.ledger.holders_of(target) if holder != heap.garbage]
+        holders = [holder for holder in ledger.holders_of(target) if holder != heap.garbage]
         if not holders:
             return None
-        size = format_bytes(subject_of(trails.ledger, watched.node).nbytes)
+        size = format_bytes(subject_of(ledger, watched.node).nbytes)
         lines = [f"{heap.kind(watched.node)} ({size}) outlives the test."]
         for holder in holders[:_MOST_SHOWN]:
-            for trail in trails.to(target, holder):
+            for trail in ledger.trails(target, holder):
                 lines.append(
                     f"  {_describe_holder(trail.named_holder)} holds it as {trail.summary}"
                 )
-                lines.append(f"    fix: {remedy(trails, trail)}")
+                lines.append(f"    fix: {remedy(trail)}")
         return "\n".join(map(printable, lines))
 
 
@@ -126,7 +120,7 @@ class LeakWatch:
         return plural(len(self._series) - 1, "run")
 
     def _describe(self, headline: str) -> str:
-        trails, lines = self._series[-1], [headline]
+        lines = [headline]
         for growth in self._growth[:_MOST_SHOWN]:
             (holder,) = growth.finding.holders
             size = format_bytes(growth.finding.nbytes)
@@ -134,25 +128,21 @@ class LeakWatch:
             lines.append(f"  {_describe_holder(holder)} gains {size}{what} at {growth.where}")
             if holder.kind == "native" and growth.finding.site:  # It has no path to go by.
                 lines.append(f"    allocated in {growth.finding.site}")
-            lines.append(f"    fix: {remedy(trails, _trail_of(trails, growth))}")
+            lines.append(f"    fix: {remedy(growth.trail)}")
         return "\n".join(map(printable, lines))
 
 
-def _look(variables: dict[str, Any]) -> Trails:
+def _look(variables: dict[str, Any]) -> Ledger:
     release(["cycle"])
-    runner_ids = _runner_ids()
-    return Trails(Ledger(_discounting(capture(variables), runner_ids)))
+    runner_ids = instances_of(_is_runner_type)
+    return _without_runner(capture(variables), runner_ids)
 
 
-def _runner_ids() -> set[int]:
-    with CollectorPause(), Standstill():  # the list pins every object
-        return _runners_among(gc.get_objects())
-
-
-def _runners_among(objects: list[object]) -> set[int]:
-    types = {id(cls): cls for cls in map(type, objects)}  # a metaclass may forbid hashing
-    runners = {key for key, cls in types.items() if _is_runner_type(cls)}
-    return {id(each) for each in objects if id(type(each)) in runners}
+def _without_runner(heap: HeapGraph, runner_ids: set[int]) -> Ledger:
+    # Python objects are already summed by holder, and pytest's reports pile up under these.
+    holders = {Holder("module", name) for name in _RUNNERS}
+    holders.add(Holder("thread", threading.current_thread().name))
+    return Ledger(discounting(heap, runner_ids, holders))
 
 
 def _is_runner_type(cls: type) -> bool:
@@ -166,34 +156,5 @@ def _is_runner_type(cls: type) -> bool:
     return type(module) is str and module.partition(".")[0] in _RUNNERS
 
 
-def _discounting(heap: HeapGraph, ids: set[int]) -> HeapGraph:
-    """The graph in which the objects with these ids hold nothing."""
-    first_edges, targets, flags = heap.graph.columns()
-    for node, object_id in enumerate(heap.node_ids):
-        if object_id in ids:
-            for edge in heap.graph.edges(node):
-                flags[edge] |= BORROWED
-    graph = Graph.from_columns(first_edges, targets, flags)
-
-    # Python objects are already summed by holder, and pytest's reports pile up under these.
-    object_bytes = Numbers("Q", heap.node_object_bytes)
-    runners = {Holder("module", name) for name in _RUNNERS}
-    runners.add(Holder("thread", threading.current_thread().name))
-    for node, holder in enumerate(heap.holders):
-        if holder in runners:
-            object_bytes[node] = 0
-    return dataclasses.replace(heap, graph=graph, node_object_bytes=object_bytes)
-
-
 def _describe_holder(holder: Holder) -> str:
     return f"fixture {holder.name}" if holder.kind == "variable" else str(holder)
-
-
-def _trail_of(trails: Trails, growth: Growth) -> Trail | None:
-    """None for Python objects, which the graph has only as sums."""
-    ledger = trails.ledger
-    for holder in ledger.nodes_of(growth.finding.holders[0]) if growth.count else ():
-        for trail in trails.to(ledger.buffers, holder):
-            if trail.summary_of(trail.outer_view()) == growth.where:
-                return trail
-    return None

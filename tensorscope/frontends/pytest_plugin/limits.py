@@ -16,7 +16,7 @@ from tensorscope.model.sizes import parse_size
 from tensorscope.model.units import format_bytes
 from tensorscope.render.findings import finding_blocks
 from tensorscope.render.text import to_text
-from tensorscope.sanitize.outcomes import BLIND_SPOTS
+from tensorscope.results.sanitize import gaps_of
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def guarded(marker: pytest.Mark) -> Iterator[None]:
             raise
     if watch.findings:
         pytest.fail(_describe(watch.findings), pytrace=False)
-    _warn_of_gaps(marker, (note for note in watch.notes if note != BLIND_SPOTS))
+    _warn_of_gaps(marker, gaps_of(watch))
 
 
 def _describe(findings: Sequence[Finding]) -> str:

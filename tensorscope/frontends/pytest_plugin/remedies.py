@@ -4,37 +4,35 @@ from __future__ import annotations
 
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.ledger import numbers
-from tensorscope.analysis.trails import Trail, Trails
+from tensorscope.analysis.trails import Trail
 from tensorscope.analysis.why import letting_go
-from tensorscope.model.graph import SUBJECT, Role
+from tensorscope.model.graph import Role
+from tensorscope.model.steps import BASE_STEP, SUBJECT, attribute_of
 
-_CONTAINERS = (Role.LIST, Role.DEQUE, Role.DICT)
-_FRAMES = (Role.FRAME, Role.WAITING_FRAME)
 _IN_GENERAL = "remove it from there before the test ends"
 
 
-def remedy(trails: Trails, trail: Trail | None) -> str:
+def remedy(trail: Trail | None) -> str:
     """One line: code where the path can be written as code, and otherwise advice."""
     if trail is None:
         return _IN_GENERAL
-    in_a_call = any(hop.source.role in _FRAMES for hop in trail.hops)
+    in_a_call = any(hop.source.role.is_frame for hop in trail.hops)
     kind = trail.named_holder.kind
     if kind in ("native", "cycle") or (kind == "thread" and in_a_call):
-        return ", then ".join(letting_go(trails.ledger, [trail.holder])[1]) or _IN_GENERAL
-    fix = _cutting(trails, trail)
+        return ", then ".join(letting_go(trail.ledger, [trail.holder])[1]) or _IN_GENERAL
+    fix = _cutting(trail)
     return "; ".join(fix.lines) if fix and "\n" not in fix.lines[-1] else _IN_GENERAL
 
 
-def _cutting(trails: Trails, trail: Trail) -> fixes.Fix | None:
+def _cutting(trail: Trail) -> fixes.Fix | None:
     """Empty a cache, the container that grows or the innermost one, or else unset an attribute."""
     hops = list(enumerate(trail.hops))[1:]
     caches = [index for index, hop in hops if hop.source.role is Role.CACHE]
-    containers = [index for index, hop in hops if hop.source.role in _CONTAINERS]
+    containers = [index for index, hop in hops if hop.source.role.is_container]
     growing = [index for index in containers if trail.hops[index].varies]
     if chosen := caches or growing or containers[-1:]:
-        owner = trails.ledger.graph.target(trail.edges[trail.hops[chosen[0] - 1].edges - 1])
-        (path,) = trails.to(numbers([owner]), trail.holder)
+        (path,) = trail.ledger.trails(numbers([trail.hops[chosen[0] - 1].node]), trail.holder)
         return fixes.run_on_each(path, f"{SUBJECT}.{'cache_clear' if caches else 'clear'}()", ())
     last = trail.hops[-1].text
-    is_attribute = last.startswith(".") and last[1:].isidentifier() and last != ".base"
+    is_attribute = attribute_of(last) and last != BASE_STEP
     return fixes.run_on_each(trail, f"{SUBJECT} = None", ()) if is_attribute else None

@@ -1,6 +1,6 @@
 """Snapshots as files. docs/snapshot-files.md specifies the format, which every release must read.
 
-`layout` maps a graph to named members and back, `records` does the JSON among those, `container`
+`members` maps a graph to named members and back, `encoding` does the JSON among those, `container`
 keeps members in a ZIP archive, and `checks` stands between a file and native code.
 """
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from tensorscope._native.linux.guard import faults
 from tensorscope._native.tensor import introspect
+from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.base.stored import is_instance, type_name
-from tensorscope.adapters.torch import allocator as torch
+from tensorscope.adapters.registry import loaded_libraries
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.sanitize.audit.call import PADDING, Call, Replays, named_values
 from tensorscope.sanitize.audit.messages import Symptom
@@ -31,9 +32,9 @@ _BUFFERS = Gauge("", "buffers")
 
 
 class Balance:
-    def __init__(self, subject: Call, replays: Replays) -> None:
-        self._subject, self._replays = subject, replays
-        self._labels, self._values = list(subject.watched), list(subject.watched.values())
+    def __init__(self, audited: Call, replays: Replays, boundary: Boundary) -> None:
+        self._audited, self._replays, self._boundary = audited, replays, boundary
+        self._labels, self._values = list(audited.watched), list(audited.watched.values())
         for value in self._values:
             faults.add_references(value, PADDING)
 
@@ -76,14 +77,15 @@ class Balance:
             # Each is also held by that list, and by the loop that counts.
             readings[Gauge(label)] = sum(n - PADDING - 2 for n in faults.reference_counts(issued))
         for label, value in zip(self._labels, self._values, strict=True):
-            readings |= {Gauge(label, part): n for part, n in _native_counts(value).items()}
+            native = _native_counts(value, self._boundary)
+            readings |= {Gauge(label, part): count for part, count in native.items()}
         readings[_BUFFERS] = faults.live_bytes()
         return readings
 
     def _holdings(self) -> tuple[_Holdings, _Holdings]:
         """Of the caller's objects, and of those together with the function's."""
-        given = [value for _, value in self._subject.given]
-        return _Holdings.of(given), _Holdings.of([*given, self._subject.function])
+        given = [value for _, value in self._audited.given]
+        return _Holdings.of(given), _Holdings.of([*given, self._audited.function])
 
     def _judge(
         self, gauge: Gauge, history: list[int], callers: _Holdings, own: _Holdings
@@ -97,7 +99,7 @@ class Balance:
             predicate = f"leaks {format_bytes(change)} of buffers per call"
             return Symptom("leaked-buffer", "buffers", predicate, advice, change, change)
 
-        value = self._subject.watched.get(gauge.label)
+        value = self._audited.watched.get(gauge.label)
         if gauge.part:
             is_callers, is_own = callers.objects >= REPEATS, own.objects >= REPEATS
         else:
@@ -111,9 +113,7 @@ class Balance:
             f"{plural(abs(change), 'reference')} to {about} ({type_name(type(value))}) per call"
         )
         if change > 0:
-            advice = (
-                _FIND_HOLDER if is_own else "BareRelease the reference or the export on this path."
-            )
+            advice = _FIND_HOLDER if is_own else "Release the reference or the export on this path."
             return Symptom(
                 "leaked-reference", about, f"leaks {amount}", advice, change, _size(value)
             )
@@ -155,14 +155,20 @@ class _Holdings(NamedTuple):
         return _Holdings(references, self.objects - earlier.objects)
 
 
-def _native_counts(value: Any) -> dict[str, int]:
+def _native_counts(value: Any, boundary: Boundary) -> dict[str, int]:
     """The counts that a value keeps beside Python's, by what they count."""
     if type(value) is Tensor:
         buffer = introspect.handle_facts(value).buffer
         return {} if buffer is None else {"buffer": buffer.refcount}
     if is_instance(value, RefCounted):
         return {"own count": value.refcount}
-    return torch.native_counts(value)
+    counts: dict[str, int] = {}
+    for library in loaded_libraries():
+        with boundary.around(library):
+            counts |= {
+                f"C++ {name}": n for name, n in library.allocator.owner_counts(value).items()
+            }
+    return counts
 
 
 def _size(value: Any) -> int:

@@ -16,7 +16,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 from tensorscope._native.linux.guard import faults
-from tensorscope.adapters.base.stored import base_classes, is_instance, stored_attributes
+from tensorscope.adapters.base.stored import base_classes, is_instance, names_in, stored_attributes
 from tensorscope.capture.tracking.sites import is_users
 from tensorscope.sanitize.audit.cleanup_methods import CleanupMethod
 from tensorscope.sanitize.libraries import AddressBook
@@ -72,21 +72,21 @@ class Call:
 class Replays:
     """Stands in for arguments that are generators, which one call would use up."""
 
-    def __init__(self, subject: Call) -> None:
-        self._subject = subject
+    def __init__(self, audited: Call) -> None:
+        self._audited = audited
         self._recordings = {
             id(value): itertools.tee(value, 1)[0]
-            for value in subject.arguments
+            for value in audited.arguments
             if _is_one_shot(value)
         }
         # All that were ever handed out, by label, so that their references can be counted.
         self.issued: dict[str, list[object]] = {}
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        subject = self._subject
-        values = list(map(self._fresh, subject.labels, subject.arguments))
-        count = len(subject.args)
-        return tuple(values[:count]), dict(zip(subject.kwargs, values[count:], strict=True))
+        audited = self._audited
+        values = list(map(self._fresh, audited.labels, audited.arguments))
+        count = len(audited.args)
+        return tuple(values[:count]), dict(zip(audited.kwargs, values[count:], strict=True))
 
     def _fresh(self, label: str, value: object) -> object:
         if id(value) not in self._recordings:
@@ -112,20 +112,11 @@ def named_values(function: object) -> list[tuple[str, object]]:
     if not isinstance(function, FunctionType):
         return []
     code, names = function.__code__, function.__globals__
-    found = [(name, names[name]) for name in _names_in(code) if name in names]
+    found = [(name, names[name]) for name in names_in(code) if name in names]
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             found.append((name, cell.cell_contents))
     return found
-
-
-def _names_in(code: CodeType) -> dict[str, None]:
-    """Lambdas and comprehensions have code of their own."""
-    names = dict.fromkeys(code.co_names)
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            names |= _names_in(constant)
-    return names
 
 
 def _named_by_helpers(function: object) -> Iterator[tuple[str, object]]:

@@ -16,7 +16,6 @@ from multiprocessing import Pipe, resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from tensorscope._native.linux.guard import faults
-from tensorscope.adapters.torch import allocator as torch
 from tensorscope.errors import Error
 from tensorscope.sanitize.libraries import AddressBook, NativeFrame
 
@@ -147,7 +146,6 @@ class Child:
         for descriptor in range(3):
             os.dup2(sys.stdout.fileno(), descriptor)
         self._report_shared_memory()
-        torch.prepare_forked_child()
 
     def _report_shared_memory(self) -> None:
         """The parent removes it in the end. multiprocessing's tracker would be killed too soon."""

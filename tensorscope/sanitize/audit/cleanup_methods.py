@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensorscope.adapters.base.stored import base_classes, type_name
+from tensorscope.adapters.base.stored import class_attribute, type_name
 from tensorscope.errors import UsageError
 from tensorscope.sanitize.audit.messages import Symptom
 
@@ -41,9 +41,9 @@ def _methods_named(text: object) -> list[CleanupMethod]:
     classes = [cls for cls in _family_of(object) if type_name(cls) == class_name]
     if not classes:
         raise UsageError(f"There is no class named {class_name!r}.")
-    if not (classes := [cls for cls in classes if hasattr(_stored(cls, name), "__get__")]):
+    if not (classes := [cls for cls in classes if hasattr(class_attribute(cls, name), "__get__")]):
         raise UsageError(f"{class_name} has no method named {name!r}.")
-    if not (classes := [cls for cls in classes if _takes_an_instance(_stored(cls, name))]):
+    if not (classes := [cls for cls in classes if _takes_an_instance(class_attribute(cls, name))]):
         raise UsageError(f"Cleanup is counted for each instance, and {text} is no instance method.")
     if not (classes := [cls for cls in classes if not cls.__flags__ & _IMMUTABLE_TYPE]):
         raise UsageError(f"Calls of {text} cannot be counted, for its class is a native one.")
@@ -64,10 +64,6 @@ def _family_of(ancestor: type) -> Iterable[type]:
     return found.values()
 
 
-def _stored(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in base_classes(cls) if name in vars(base)), None)
-
-
 @dataclass(slots=True)
 class _Life:
     is_built: bool = False  # during this call, and to the end of `__init__`
@@ -83,11 +79,11 @@ class CleanupCounter:
         self._lives: list[_Life] = []
         self._by_id: dict[int, _Life] = {}
         cls, name = method
-        clean = _stored(cls, name)
+        clean = class_attribute(cls, name)
         # An `__init__` need not call that of its base.
         for heir in _family_of(cls):
             is_own = "__init__" in vars(heir) and not heir.__flags__ & _IMMUTABLE_TYPE
-            if heir is cls or (is_own and _stored(heir, name) is clean):
+            if heir is cls or (is_own and class_attribute(heir, name) is clean):
                 self._watch_building(heir)
 
         @functools.wraps(clean)
@@ -98,7 +94,7 @@ class CleanupCounter:
         type.__setattr__(cls, name, counting_cleanup)
 
     def _watch_building(self, cls: type) -> None:
-        build = _stored(cls, "__init__")
+        build = class_attribute(cls, "__init__")
 
         @functools.wraps(build)
         def counting_init(instance: object, /, *args: Any, **kwargs: Any) -> None:

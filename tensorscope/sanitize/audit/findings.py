@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from tensorscope.capture.tracking.tracker import site_at
 from tensorscope.model.findings import Finding, Site
 from tensorscope.sanitize.audit.child import Died, Hung
 from tensorscope.sanitize.audit.messages import AllocationFault, Fault, Symptom, TurnFault
 from tensorscope.sanitize.libraries import describe_culprit
 from tensorscope.sanitize.names import library_name
-from tensorscope.sanitize.sites import site_at
 
 
 def symptom_of(end: Died | Hung) -> Symptom:

@@ -31,17 +31,17 @@ _HANG_SECONDS = 5.0
 _HANG_CALLS = 100
 
 
-def run_audit(subject: Call, timeout: float) -> AuditOutcome:
-    progress = Progress(subject.name)
+def run_audit(audited: Call, timeout: float) -> AuditOutcome:
+    progress = Progress(audited.name)
     try:
-        return _Audit(subject, timeout, progress).run()
+        return _Audit(audited, timeout, progress).run()
     finally:
         progress.clear()
 
 
 class _Audit:
-    def __init__(self, subject: Call, timeout: float, progress: Progress) -> None:
-        self._subject, self._timeout, self._progress = subject, timeout, progress
+    def __init__(self, audited: Call, timeout: float, progress: Progress) -> None:
+        self._audited, self._timeout, self._progress = audited, timeout, progress
         self._deadline = time.monotonic() + timeout
         self._findings: list[Finding] = []
         self._elsewhere: list[Finding] = []
@@ -51,12 +51,12 @@ class _Audit:
         self._obstacle: str | None = None  # why the audit is incomplete
 
     def run(self) -> AuditOutcome:
-        trials.search_imports(self._subject)
+        trials.search_imports(self._audited)
         survey = self._survey()
         if survey:
             self._try_all(survey)
         return AuditOutcome(
-            function=self._subject.name,
+            function=self._audited.name,
             findings=tuple(self._findings),
             elsewhere=tuple(self._elsewhere),
             paths=self._paths,
@@ -65,7 +65,7 @@ class _Audit:
         )
 
     def _survey(self) -> Survey | None:
-        with Child(lambda: trials.survey(self._subject), self._progress.show) as child:
+        with Child(lambda: trials.survey(self._audited), self._progress.show) as child:
             message = child.receive(self._time_left())
             if isinstance(message, Survey):
                 child.receive(_HANG_SECONDS)
@@ -79,7 +79,7 @@ class _Audit:
         return None
 
     def _try_all(self, survey: Survey) -> None:
-        pending = deque(plan_faults(self._subject, survey))
+        pending = deque(plan_faults(self._audited, survey))
         self._progress.total = len(pending)
         while pending and not self._obstacle:
             if self._time_left():
@@ -95,7 +95,7 @@ class _Audit:
         patience = max(_HANG_SECONDS, _HANG_CALLS * survey.seconds_per_call)
 
         def work() -> Iterator[object]:
-            return trials.try_faults(self._subject, survey, pending, self._known)
+            return trials.try_faults(self._audited, survey, pending, self._known)
 
         with Child(work, self._progress.show) as child:
             is_fresh = True
@@ -131,7 +131,7 @@ class _Audit:
         self._paths += 1
         is_elsewhere = fault is not None and fault.place is ELSEWHERE
         (self._elsewhere if is_elsewhere else self._findings).extend(
-            finding_of(self._subject.name, symptom, fault, raised) for symptom in symptoms
+            finding_of(self._audited.name, symptom, fault, raised) for symptom in symptoms
         )
 
     def _give_up(self, end: Died | Hung | Finished) -> None:
@@ -156,7 +156,7 @@ class _Audit:
             yield from survey.notes
         if self._unreached:
             yield f"{plural(self._unreached, 'fault')} could not fire, since calls differ."
-        arguments = zip(self._subject.labels, self._subject.arguments, strict=True)
+        arguments = zip(self._audited.labels, self._audited.arguments, strict=True)
         if labels := [f"`{label}`" for label, value in arguments if is_shared(value)]:
             yield f"Immortal or shared by all code, so not auditable: {', '.join(labels)}."
         yield _EFFECTS

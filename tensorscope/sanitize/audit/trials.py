@@ -9,12 +9,14 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from tensorscope._native.linux.guard import faults
-from tensorscope.adapters.allocators import HOOKED
-from tensorscope.errors import UnsupportedError
+from tensorscope.adapters.base.library import Library
+from tensorscope.adapters.registry import loaded_libraries
+from tensorscope.capture.hooking import Hooking, insert
 from tensorscope.sanitize.audit import resources
 from tensorscope.sanitize.audit.balance import Balance
 from tensorscope.sanitize.audit.call import Call, Replays
@@ -37,6 +39,8 @@ GRACE_SECONDS = 1.0
 
 _Invoke = Callable[[Callable[..., object], tuple[Any, ...], dict[str, Any]], object]
 
+_FAILURE = "{name} buffers were not audited: {reason}."
+
 
 class _Injector(Protocol):
     @property
@@ -55,18 +59,18 @@ class _Aftermath(NamedTuple):
     norm: Norm  # that this call would set
 
 
-def survey(subject: Call) -> Iterator[Survey]:
-    yield _Bench(subject).survey()
+def survey(audited: Call) -> Iterator[Survey]:
+    yield _Bench(audited).survey()
 
 
 def try_faults(
-    subject: Call,
+    audited: Call,
     survey: Survey,
     planned: Sequence[Fault],
     known: Mapping[object, Collection[Symptom]],
 ) -> Iterator[Started | Tried]:
     """Stops after the first that shows a symptom, since the process can no longer be trusted."""
-    bench = _Bench(subject)
+    bench = _Bench(audited)
     if survey.is_repeatable:
         bench.warm_up()
     for fault in planned:
@@ -77,27 +81,31 @@ def try_faults(
             return
 
 
-def search_imports(subject: Call) -> None:
+def search_imports(audited: Call) -> None:
     """Done in the parent, this spares each child the search."""
-    if any(map(subject.owns_library, loaded_ranges())):
+    if any(map(audited.owns_library, loaded_ranges())):
         imports_of([*faults.MALLOC_HOOKS, "free"])
 
 
 class _Bench:
-    def __init__(self, subject: Call) -> None:
-        self._subject = subject
+    def __init__(self, audited: Call) -> None:
+        self._audited = audited
         self._pid = os.getpid()
         self._notes: dict[str, None] = {}
-        self._replays = Replays(subject)
-        self._balance = Balance(subject, self._replays)
-        self._counters = [CleanupCounter(method) for method in subject.cleanup]
+        self._hooking = Hooking(faults.ALLOCATOR_HOOKS, _hook_allocator, _FAILURE, nullcontext())
+        for library in loaded_libraries():
+            with self._hooking.boundary.around(library):
+                library.allocator.prepare_forked_child()
+        self._replays = Replays(audited)
+        self._balance = Balance(audited, self._replays, self._hooking.boundary)
+        self._counters = [CleanupCounter(method) for method in audited.cleanup]
         self._hook_allocators()
 
     def warm_up(self) -> None:
         self._call(_plainly)
 
     def survey(self) -> Survey:
-        taker = TurnTaker(self._subject)
+        taker = TurnTaker(self._audited)
         start = time.monotonic()
         # The first call may start pools and open logs, so what it leaves is not held against it.
         aftermath = self._observe(taker.call, Norm(), waits=False)
@@ -137,13 +145,13 @@ class _Bench:
             allocations=tuple(allocations),
             norm=aftermath.norm,
             symptoms=tuple(symptoms),
-            notes=tuple(self._notes),
+            notes=(*self._hooking.boundary.notes, *self._notes),
         )
 
     def try_fault(self, fault: Fault, survey: Survey, known: Collection[Symptom]) -> Tried:
         injector: _Injector
         if isinstance(fault, TurnFault):
-            injector = TurnTaker(self._subject, fault)
+            injector = TurnTaker(self._audited, fault)
         else:
             key, earlier, nbytes, _ = fault.allocation
             injector = faults.AllocationFailure(key, nbytes, earlier)
@@ -172,7 +180,7 @@ class _Bench:
             counter.reset()
         gc.collect()  # It empties the interpreter's free lists, so that every call allocates alike.
         try:
-            return None, invoke(self._subject.function, args, kwargs)
+            return None, invoke(self._audited.function, args, kwargs)
         except BaseException as error:
             return type(error).__name__, error
         finally:
@@ -202,7 +210,7 @@ class _Bench:
         cleaned = {}
         for index, counter in enumerate(self._counters):
             miscounts += counter.symptoms(norm.cleaned.get(index, frozenset()))
-            cleaned[index] = counter.cleaned(self._subject.watched.values())
+            cleaned[index] = counter.cleaned(self._audited.watched.values())
         left = held | lasting
         return _Aftermath(
             raised=raised,
@@ -230,20 +238,13 @@ class _Bench:
         return allocations
 
     def _hook_allocators(self) -> None:
-        subject = self._subject
+        audited = self._audited
         ranges = {
-            path: span for path, span in loaded_ranges().items() if subject.owns_library(path)
+            path: span for path, span in loaded_ranges().items() if audited.owns_library(path)
         }
         faults.hook_allocators(list(ranges.values()))
-        for allocator in HOOKED:
-            try:
-                slots = allocator.slots() if allocator.is_loaded() else {}
-            except UnsupportedError as error:
-                self._note(f"{allocator.LIBRARY} buffers were not audited: {error}.")
-                continue
-            for operation, hook in faults.ALLOCATOR_HOOKS[allocator.LIBRARY].items():
-                for slot in slots.get(operation, ()):
-                    slot.insert(hook)
+        self._hooking.start()
+        self._hooking.stop()
 
         imports = imports_of(faults.MALLOC_HOOKS) if ranges else {}
         own = [(name, slot) for name in imports for slot in imports[name] if slot.library in ranges]
@@ -255,6 +256,11 @@ class _Bench:
 
     def _note(self, note: str) -> None:
         self._notes[note] = None
+
+
+def _hook_allocator(library: Library) -> None:
+    """For good, since this is a child process."""
+    insert(library.allocator.slots(), faults.ALLOCATOR_HOOKS[library.package], ExitStack())
 
 
 def _plainly(

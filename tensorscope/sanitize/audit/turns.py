@@ -29,14 +29,14 @@ class InjectedError(RuntimeError):
 class TurnTaker:
     """Makes calls, and lists their turns. With a fault, it raises at the start of that turn."""
 
-    def __init__(self, subject: Call, fault: TurnFault | None = None) -> None:
+    def __init__(self, audited: Call, fault: TurnFault | None = None) -> None:
         self.turns: list[Turn] = []
         self.has_fired = False
         self.code_seen: dict[int, CodeType] = {}  # by address
-        self._subject = subject
+        self._audited = audited
         self._fault = fault
         self._cleanup_names = cleanup_code.CONVENTIONAL_NAMES | {
-            method.name for method in subject.cleanup
+            method.name for method in audited.cleanup
         }
         self._root: FrameType | None = None
 
@@ -67,31 +67,31 @@ class TurnTaker:
         self.turns.append(self._describe(frame))
 
     def _is_turn(self, frame: FrameType) -> bool:
-        subject, code, caller = self._subject, frame.f_code, frame.f_back
-        if caller is None or (caller is self._root and code in subject.own_code):
+        audited, code, caller = self._audited, frame.f_code, frame.f_back
+        if caller is None or (caller is self._root and code in audited.own_code):
             return False
         if self._is_callback(frame):
             return True
         # A generator expression is part of the statement that it stands in.
         if not _is_iteration(code) or code.co_name == "<genexpr>":
             return False
-        is_driven = caller is self._root or subject.owns_source(caller.f_code.co_filename)
+        is_driven = caller is self._root or audited.owns_source(caller.f_code.co_filename)
         return is_driven and not cleanup_code.is_about_to_protect_itself(code, frame.f_lasti)
 
     def _is_callback(self, frame: FrameType) -> bool:
         """Whether the audited code was handed this, as opposed to a helper of its own."""
-        subject, code, caller = self._subject, frame.f_code, frame.f_back
+        audited, code, caller = self._audited, frame.f_code, frame.f_back
         if code is replay.__code__:
             return True
-        if caller is None or code in subject.own_code or _is_iteration(code):
+        if caller is None or code in audited.own_code or _is_iteration(code):
             return False
-        if code in subject.given_callbacks:
+        if code in audited.given_callbacks:
             return True
-        if code in subject.callbacks and _statement_of(caller) not in subject.own_code:
+        if code in audited.callbacks and _statement_of(caller) not in audited.own_code:
             return True
         # The interpreter too calls special methods natively.
-        is_special = code.co_name.startswith("__") and code not in subject.callbacks
-        if is_special and (caller is not self._root or isinstance(subject.function, type)):
+        is_special = code.co_name.startswith("__") and code not in audited.callbacks
+        if is_special and (caller is not self._root or isinstance(audited.function, type)):
             return False
         return is_users(code.co_filename) and faults.is_called_natively(frame)
 
@@ -106,8 +106,8 @@ class TurnTaker:
 
     def _is_handed_over(self, frame: FrameType) -> bool:
         code = frame.f_code
-        is_given = code in self._subject.given_callbacks and not _is_iteration(code)
-        return code is replay.__code__ or (is_given and code not in self._subject.own_code)
+        is_given = code in self._audited.given_callbacks and not _is_iteration(code)
+        return code is replay.__code__ or (is_given and code not in self._audited.own_code)
 
     def _frames_from(self, frame: FrameType | None) -> Iterator[FrameType]:
         while frame is not None and frame is not self._root:

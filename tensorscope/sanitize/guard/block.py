@@ -11,14 +11,14 @@ from pathlib import Path
 
 from tensorscope._native.linux.guard import watch
 from tensorscope.capture.tracking.sites import library_markers
+from tensorscope.capture.tracking.tracker import site_at
 from tensorscope.errors import OutOfMemoryError
 from tensorscope.model.findings import Site
 from tensorscope.model.units import plural
 from tensorscope.sanitize.guard.findings import findings_of
-from tensorscope.sanitize.guard.hooks import Hooks
+from tensorscope.sanitize.guard.hooks import GuardHooks
 from tensorscope.sanitize.guard.incidents import Access, BareRelease, with_known_owners
-from tensorscope.sanitize.outcomes import BLIND_SPOTS, GuardOutcome
-from tensorscope.sanitize.sites import site_at
+from tensorscope.sanitize.outcomes import GuardOutcome
 
 _SHORTFALLS = {
     "near_mapping_limit": "Guarding stopped near the limit on memory mappings (vm.max_map_count),"
@@ -59,7 +59,7 @@ class Block:
             return GuardOutcome(
                 findings=findings_of(self.accesses, self.releases, _WATCH.sites),
                 guarded_buffers=self.counts["guarded"],
-                notes=(*_WATCH.hooks.failures, *shortfalls, BLIND_SPOTS),
+                notes=(*_WATCH.hooks.hooking.boundary.notes, *shortfalls),
             )
 
 
@@ -69,7 +69,7 @@ class _Watch:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.sites: dict[int, Site | None] = {}
-        self.hooks = Hooks(self.lock, self._probe)
+        self.hooks = GuardHooks(self.lock, self._probe)
         self._blocks: list[Block] = []
         unlock = self.lock.release
         os.register_at_fork(before=self.lock.acquire, after_in_parent=unlock, after_in_child=unlock)
@@ -93,7 +93,8 @@ class _Watch:
         raw_accesses, raw_releases, raw_counts = watch.take_incidents()
         for number, file, line, function in watch.take_lines():
             self.sites[number] = site_at(file, line, function)
-        accesses = with_known_owners([Access(**raw) for raw in raw_accesses])
+        accesses = [Access(**raw) for raw in raw_accesses]
+        accesses = with_known_owners(accesses, self.hooks.hooking.boundary)
         releases = [BareRelease(**raw).with_python_thread() for raw in raw_releases]
         counts = Counter(raw_counts)
         for block in self._blocks:
@@ -108,7 +109,7 @@ class _Watch:
         return self.collect(probes=1).total() > 0
 
     def _begin(self) -> None:
-        self.hooks = Hooks(self.lock, self._probe)
+        self.hooks = GuardHooks(self.lock, self._probe)
         try:
             if not watch.begin(_most_live_buffers(), library_markers()):
                 raise OutOfMemoryError("There is no address space left for guard pages.")

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tensorscope._native.heap.interpreter import tracked_instances
-from tensorscope._native.tensor import introspect
 from tensorscope.adapters.base.allocator import Owner
-from tensorscope.adapters.torch import allocator as torch
-from tensorscope.tensor import Tensor
+from tensorscope.adapters.base.boundary import Boundary
+from tensorscope.adapters.registry import loaded_libraries
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +70,15 @@ class BareRelease:
         return replace(self, thread_name=names.get(self.thread_id, self.thread_name))
 
 
-def with_known_owners(accesses: list[Access]) -> list[Access]:
+def with_known_owners(accesses: list[Access], boundary: Boundary) -> list[Access]:
     """Only NumPy's buffers come with a dtype and shape. Look for the others' live tensors."""
     wanted = {(each.address, each.nbytes) for each in accesses if each.address and not each.dtype}
     if not wanted:
         return accesses
-    found = *torch.owners({nbytes for _, nbytes in wanted}), *_primitive_owners()
+    found: list[Owner] = []
+    for library in loaded_libraries():
+        with boundary.around(library):
+            found += library.allocator.owners({nbytes for _, nbytes in wanted})
     owners = {(owner.address, owner.nbytes): owner for owner in found}
     return [
         replace(access, dtype=owner.dtype, shape=owner.shape)
@@ -86,10 +86,3 @@ def with_known_owners(accesses: list[Access]) -> list[Access]:
         else access
         for access in accesses
     ]
-
-
-def _primitive_owners() -> Iterator[Owner]:
-    for tensor in tracked_instances(Tensor):
-        if (buffer := introspect.handle_facts(tensor).buffer) is not None:
-            address = introspect.buffer_facts(buffer).address
-            yield Owner(address, tensor.nbytes, str(tensor.dtype), tensor.shape)

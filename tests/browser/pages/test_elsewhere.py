@@ -9,6 +9,7 @@ import pytest
 import tensorscope as ts
 from tensorscope.browser.protocol import MIME_TYPE
 from tensorscope.browser.standalone import page
+from tensorscope.results.base import showing
 
 SAVED = Path(__file__).parents[3] / "labextension" / "test" / "saved-v1.json"
 SETUP = "%load_ext tensorscope\nimport numpy as np\na = np.ones(10**6); b = a[:5]"
@@ -112,7 +113,7 @@ def test_a_server_that_lacks_the_extension(browser, tmp_path, expect):
 def test_a_standalone_page(browser, tmp_path, expect, scripts):
     key = "</script><script>ran=1</script>"
     file = tmp_path / "page.html"
-    file.write_text(page(ts.snapshot({"cache": {key: np.ones(10**6)}})), encoding="utf-8")
+    file.write_text(page(showing(ts.snapshot({"cache": {key: np.ones(10**6)}}))), encoding="utf-8")
     with browser.new_context(java_script_enabled=scripts, offline=True) as context:
         tab = context.new_page()
         tab.goto(file.as_uri())

@@ -10,8 +10,12 @@ import sys
 import textwrap
 
 from tensorscope.adapters.base.writes import Input, Plan, Wording, Write
-from tensorscope.adapters.torch.writes.functions import is_initialiser
-from tensorscope.adapters.torch.writes.tensor import TensorFacts, names, operation_of
+from tensorscope.adapters.torch.writes.tensor import (
+    TensorFacts,
+    is_initialiser,
+    names,
+    operation_of,
+)
 
 _SAVE_NO_OPERAND = names(
     "add sub neg copy fill zero sum mean clone item tolist len size numel dim "

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
 from tensorscope.adapters.base.stored import base_classes, is_instance, stored_attributes
-from tensorscope.adapters.base.writes import Exclusive
-from tensorscope.adapters.torch.access import owner_counts
+from tensorscope.adapters.base.writes import Exclusive, WriteRules
+from tensorscope.adapters.torch.access import owner_counts, unobserved
 from tensorscope.adapters.torch.structs import is_plain_allocation
+from tensorscope.adapters.torch.writes.target import target_for
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
-
-
-@contextmanager
-def unobserved() -> Iterator[Any]:
-    """Gives torch, with every mode and subclass override switched off."""
-    torch = sys.modules["torch"]
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield torch
 
 
 def gradient_mode(function: Any) -> AbstractContextManager[object] | None:
@@ -90,10 +83,6 @@ def _overwrites_input(layer: object) -> bool:
     return False
 
 
-def is_initialiser(function: Any) -> bool:
-    return bool(_names_in(function, sys.modules["torch"].nn.init))
-
-
 def _function_modules() -> tuple[ModuleType, ...]:
     torch = sys.modules["torch"]
     return torch, torch.nn.init, torch.nn.functional, torch.linalg, torch.special, torch.fft
@@ -130,23 +119,41 @@ def exclusive(tensor: Any) -> Exclusive | None:
         return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
 
-def member_of(value: Any, key: object, *, is_item: bool) -> Any:
+def members_of(value: Any, by_item: bool) -> Mapping[Any, object] | None:
     nn = sys.modules["torch"].nn
     if not is_instance(value, nn.Module):
-        raise LookupError(key)
+        return None
     state = stored_attributes(value)
     members = {**state["_modules"], **state["_buffers"], **state["_parameters"]}
-    if is_item:
-        owner = next((c for c in base_classes(type(value)) if "__getitem__" in vars(c)), None)
-        if not any(owner is getattr(nn, name) for name in _CONTAINERS):
-            raise LookupError(key)
-        if type(key) is int:
-            is_list = owner is nn.ParameterList
-            return list(state["_parameters" if is_list else "_modules"].values())[key]
-    return members[key]
+    if not by_item:
+        return members
+    owner = next((c for c in base_classes(type(value)) if "__getitem__" in vars(c)), None)
+    if not any(owner is getattr(nn, name) for name in _CONTAINERS):
+        return None
+    items = list(state["_parameters" if owner is nn.ParameterList else "_modules"].values())
+    return members | dict(enumerate(items * 2, -len(items)))
 
 
 def is_setter(method: Any) -> bool:
     nn = sys.modules["torch"].nn
     setters = [vars(getattr(nn, name))["__setitem__"] for name in _CONTAINERS]
     return any(method is each for each in (nn.Module.__setattr__, nn.RNNBase.__setattr__, *setters))
+
+
+def ones_like(sample: Any) -> Any:
+    return sample.new_ones(sample.shape) if type(sample) is sys.modules["torch"].Tensor else None
+
+
+RULES = WriteRules(
+    target_for,
+    is_mutator=lambda name, owner: name.endswith("_") and not name.endswith("__"),
+    defines=defines,
+    writes_first_argument=writes_first_argument,
+    updates_state=updates_state,
+    gradient_mode=gradient_mode,
+    members_of=members_of,
+    is_setter=is_setter,
+    unobserved=unobserved,
+    ones_like=ones_like,
+    exclusive=exclusive,
+)

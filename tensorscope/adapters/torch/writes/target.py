@@ -27,11 +27,10 @@ from tensorscope.adapters.base.writes import (
     require_inherited,
 )
 from tensorscope.adapters.numpy.writes import ArrayTarget
-from tensorscope.adapters.torch.access import gradient_of, require_supported_version
+from tensorscope.adapters.torch.access import gradient_of, require_supported_version, unobserved
 from tensorscope.adapters.torch.structs import version_counter
 from tensorscope.adapters.torch.views import field_of, layout_of, may_be_stale, view_origin
 from tensorscope.adapters.torch.writes.autograd import check_autograd
-from tensorscope.adapters.torch.writes.functions import unobserved
 from tensorscope.adapters.torch.writes.tensor import TensorFacts, names, operation_of
 from tensorscope.model.writes import NO_INDEX, Undecided
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,3 +31,8 @@ def operation_of(write: Write) -> str:
 
 def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+def is_initialiser(function: Any) -> bool:
+    members = vars(sys.modules["torch"].nn.init).values()
+    return callable(function) and any(function is each for each in members)

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tensorscope.adapters.base.allocator import loaded
+from tensorscope.adapters.base.stored import loaded
 
 
 def is_being_imported(package: str) -> bool:

@@ -1,0 +1,37 @@
+"""All that tensorscope knows about one library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tensorscope.adapters.base.allocator import Allocator
+from tensorscope.adapters.base.heap import HeapAdapter
+from tensorscope.adapters.base.stored import imported
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.base.writes import WriteRules
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Library:
+    """Each adapter defines one as `LIBRARY`, with whichever parts the library needs."""
+
+    name: str  # as notes call it
+    # One of the last modules that importing the library loads. Nothing is asked before that.
+    module: str
+    heap: type[HeapAdapter] = HeapAdapter
+    allocator: Allocator = field(default_factory=Allocator)
+    writes: WriteRules = field(default_factory=WriteRules)
+    # By a kind of `free`, what lets go of the library's part of it.
+    releases: Mapping[str, Callable[[], None]] = field(default_factory=dict)
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name, self.module)
+
+    def is_loaded(self) -> bool:
+        return imported(self.module) is not None

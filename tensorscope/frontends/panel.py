@@ -1,0 +1,193 @@
+"""The kernel's end of the JupyterLab panel. labextension/src/lab/link.ts is the other."""
+
+from __future__ import annotations
+
+import base64
+import tempfile
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensorscope.adapters.ipython.shell import active_shell
+from tensorscope.analysis.release import RELEASES
+from tensorscope.api.looking import snapshot
+from tensorscope.api.releasing import free
+from tensorscope.api.remote import load
+from tensorscope.browser.pacing import PACER
+from tensorscope.browser.protocol import VERSION, Json, Source, failure
+from tensorscope.browser.views.timeline import timeline_view
+from tensorscope.capture import process
+from tensorscope.capture.tracking import Recording
+from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.tracking import tracking_of
+from tensorscope.results.base import showing
+from tensorscope.results.snapshot import Snapshot, releases_in
+
+COMM_TARGET = "tensorscope"
+# A page that is reloaded never closes its comm.
+_MOST_PAGES = 8
+_MOST_CELLS = 1000
+
+
+def accept_panels() -> None:
+    shell = active_shell()
+    if COMM_TARGET not in shell.kernel.comm_manager.targets:
+        shell.kernel.comm_manager.register_target(COMM_TARGET, _Host(shell).open)
+
+
+class _Host:
+    """What all pages share: the kernel's status, which costs no walk of the heap."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._pages: deque[_Page] = deque()
+        self._cell_ids: deque[tuple[int, str]] = deque(maxlen=_MOST_CELLS)
+        shell.events.register("post_run_cell", self._after_cell)
+
+    def open(self, comm: Any, message: object) -> None:
+        page = _Page(self, comm)
+        comm.on_close(lambda _: self._forget(page))
+        self._pages.append(page)
+        if len(self._pages) > _MOST_PAGES:
+            self._pages[0].comm.close()
+            self._forget(self._pages[0])
+        PACER.soon(lambda: page.send_status(self._status()))
+
+    def _forget(self, page: _Page) -> None:
+        page.rest()
+        if page in self._pages:
+            self._pages.remove(page)
+
+    def _after_cell(self, result: Any) -> None:
+        if result and result.execution_count and (cell_id := _cell_id(result)):
+            self._cell_ids.append((result.execution_count, cell_id))
+        if self._pages:
+            PACER.soon(self.announce)
+
+    def announce(self) -> None:
+        status = self._status()
+        for page in list(self._pages):
+            page.send_status(status)
+
+    def _status(self) -> Json:
+        recording = self.recording()
+        cells = recording.usage().cells if recording else ()
+        return {
+            "type": "status",
+            "version": VERSION,
+            "resident": process.resident_bytes(),
+            "tracking": bool(recording and recording.is_open),
+            "cellIds": list(self._cell_ids),
+            "usage": [(cell.cell, cell.kept_bytes, cell.peak_bytes) for cell in cells],
+        }
+
+    def recording(self) -> Recording | None:
+        magic = tracking_of(self._shell)
+        return magic.recording if magic else None
+
+    def set_tracking(self, on: bool) -> None:
+        """The switch and `%track` are one, so that neither is surprised by the other."""
+        self._shell.extension_manager.load_extension("tensorscope")
+        if magic := tracking_of(self._shell):
+            magic.resume() if on else magic.stop()
+
+
+def _cell_id(result: Any) -> str | None:
+    return getattr(result.info, "cell_id", None)  # which early IPython 8 lacks
+
+
+class _Page:
+    """One browser page. It asks for each walk of the heap, and only while its panel shows."""
+
+    def __init__(self, host: _Host, comm: Any) -> None:
+        self.comm = comm
+        self._host = host
+        self._source = failure("There is no snapshot yet.")
+        self._serial = 0
+        self._is_stale = True
+        comm.on_msg(self._receive)
+
+    def _receive(self, message: Json) -> None:
+        match message["content"].get("data"):
+            case {"type": "follow"}:
+                PACER.when_rested(self._catch_up)
+            case {"type": "rest"}:
+                self.rest()
+            case {"type": "refresh"}:
+                PACER.soon(self._send_views)
+            case {"id": int(number)} as request:
+                PACER.soon(partial(self._reply, number, request))
+
+    def _reply(self, number: int, request: Json) -> None:
+        try:
+            payload = self._serve(request)
+        except Exception as error:
+            payload = failure(error).payload()
+        self.comm.send({"type": "reply", "id": number, "payload": payload})
+
+    def _serve(self, request: Json) -> Json:
+        match request:
+            case {"type": "ask", "serial": serial, "query": query}:
+                is_current = serial == self._serial
+                source = self._source if is_current else failure("This view is out of date.")
+                return source.reply(query)
+            case {"type": "track", "on": bool(on)}:
+                self._host.set_tracking(on)
+                self._host.announce()
+                return Source({"kind": "report", "blocks": []}).payload()
+            case {"type": "free", "kind": str(kind)} if kind in RELEASES:
+                freed = showing(free(kind)).source
+                self._host.announce()
+                return freed.payload()
+            case {"type": "open", "content": str(content)}:
+                return self._keep(showing(self._load(content)).source)
+        raise UsageError("That request is unknown to this version of tensorscope.")
+
+    def _load(self, content: str) -> Snapshot:
+        """A file travels by value, since the kernel may not see the server's disk."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "snapshot")
+            try:
+                path.write_bytes(base64.b64decode(content))
+                return load(path)
+            except ValueError as error:
+                raise UsageError(str(error).replace(str(path), "This file")) from None
+
+    def _keep(self, source: Source) -> Json:
+        self._source = source
+        self._serial += 1
+        return {**source.payload(), "serial": self._serial}
+
+    def send_status(self, status: Json) -> None:
+        self._is_stale = True
+        self.comm.send(status)
+
+    def rest(self) -> None:
+        PACER.cancel(self._catch_up)
+
+    def _catch_up(self) -> None:
+        # A page asks after every status, and the request may cross with the views that answer it.
+        if self._is_stale:
+            self._send_views()
+
+    def _send_views(self) -> None:
+        self._is_stale = False
+        recording = self._host.recording()
+        usage = recording.usage() if recording else None
+        try:
+            taken = snapshot()
+            source, releases = (
+                showing(taken).source,
+                [each._asdict() for each in releases_in(taken)],
+            )
+        except Exception as error:
+            source, releases = failure(error), []
+        self.comm.send(
+            {
+                "type": "views",
+                "overview": self._keep(source),
+                "timeline": usage and Source(timeline_view(usage), usage.notes).payload(),
+                "releases": releases,
+            }
+        )
