@@ -12,10 +12,25 @@ import types
 extension = types.SimpleNamespace(load=lambda array: None, fill=lambda array: array.fill(1))
 weights = np.ones(1000, np.float16)
 """
-_DEMO = nbformat.read(CHECKOUT / "notebooks/demo.ipynb", 4).cells
+LEAKING_TRAINER = """
+import numpy as np
+HISTORY = []
+def train_step(batch): HISTORY.append({"loss": np.ones(250_000)})
+"""
+
+
+class Raising(str):
+    """A cell that raises, to leave a traceback."""
+
+
+_DEMO = [
+    Raising(cell.source) if "raises-exception" in cell.metadata.get("tags", ()) else cell.source
+    for cell in nbformat.read(CHECKOUT / "notebooks/demo.ipynb", 4).cells
+    if cell.cell_type == "code"
+]
 
 STAGES = {
-    "README.md": [cell.source for cell in _DEMO if cell.cell_type == "code"][:-2],
+    "README.md": _DEMO[:-2],
     "command-line.md": [
         """
         import nbformat, pathlib
@@ -29,13 +44,29 @@ STAGES = {
         """
         import distributed
         client = distributed.Client(
-            n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         )
-        kept = client.submit(np.ones, 10**6); distributed.wait(kept)
-        (address,) = client.nthreads()
+        address, other = client.nthreads()
+
+        def fill_cache(count):
+            import sys
+            features = sys.modules["features"] = type(sys)("features")
+            features.CACHE = [np.ones(10**6) for _ in range(count)]
+
+        kept = [client.submit(lambda: np.ones(10**7)[:10], key=("head", 0), workers=[address])]
+        for part, (worker, count) in enumerate([(address, 3), (other, 5)]):
+            client.run(fill_cache, count, workers=[worker])
+            whole = client.submit(np.ones, 8 * 10**6, key=("random_sample", part), workers=[worker])
+            turned = client.submit(np.transpose, whole, key=("transpose", part), workers=[worker])
+            kept += [whole, turned]
+        distributed.wait(kept);
         """
     ],
-    "findings.md": ["kept = []\ndef train_one_epoch(): kept.append(np.ones(10**6))"],
+    "findings.md": ["history, kept = [], []\ndef train_one_epoch(): kept.append(np.ones(10**6))"],
+    "freeing.md": [
+        "np.ones(10_000_000)",
+        Raising("def smooth(signal): raise ValueError\nsmooth(np.ones(5_000_000))"),
+    ],
     "inplace.md": [
         """
         dataset = {"images": np.ones((4, 1500))}
@@ -51,7 +82,7 @@ STAGES = {
         del layer
         def train(m): raise KeyboardInterrupt
         """,
-        "train(model)",
+        Raising("train(model)"),
     ],
     "native-bugs.md": [
         EXTENSION,
@@ -82,7 +113,7 @@ STAGES = {
     "recipes.md": [
         EXTENSION,
         "data = np.ones(10_000_000)\ndata",
-        "def smooth(signal): raise ValueError\nsmooth(data)",
+        Raising("def smooth(signal): raise ValueError\nsmooth(data)"),
         """
         head, history, table = np.ones(25_000_000)[:10], [], np.ones((2000, 2000)).cumsum(0)
         batch = table[:100]

@@ -1,4 +1,7 @@
-"""Every example in the manual runs in a real kernel, and prints what the page says."""
+"""Every example in the manual runs, and prints the lines that the page shows, in their order.
+
+Commands that install something, or that run benchmarks, are not run.
+"""
 
 import importlib.util
 import re
@@ -11,7 +14,7 @@ import textwrap
 import numpy as np
 import pytest
 from kernels import Kernel
-from manual.stages import CHECKOUT, PRELUDE, STAGES
+from manual.stages import CHECKOUT, LEAKING_TRAINER, PRELUDE, STAGES, Raising
 
 from tensorscope.browser import bundle
 
@@ -23,13 +26,20 @@ NEEDS = {
     "recipes.md": [GUARD],
     "tracking.md": ["matplotlib"],
 }
-# Its report is of a larger cluster than is worth starting. tests/workers checks such reports.
-UNCOMPARED = "dask.md"
+# Its cluster's threads would be in the snapshots of every later page.
+OWN_KERNEL = "dask.md"
+CLEAR = "%load_ext tensorscope\n%free all\n%unload_ext tensorscope\n%reset -f"
 
-# Serial numbers, addresses and the size of the interpreter differ from run to run.
-VARYING = re.compile(
-    r"(In|Out)\[\d+\]|0x[0-9a-f]+|handle \d+|\d+ paths|^.* resident = .*$", re.MULTILINE
-)
+SIZE = r"[\d.]+ [kMG]?B"
+# What differs from run to run: serial numbers, addresses, and the size of the process itself.
+VARYING = {
+    r"(In|Out)\[\d+\]|handle \d+|\d+ paths|0x[0-9a-f]+": "_",
+    rf"{SIZE}(?= resident| as unmanaged)|(?<=fell by ){SIZE}": "_",
+    rf"{SIZE} Python and libraries( \+ {SIZE} free in the allocator)?": "_",
+    rf"^(tcp://\S+) {SIZE} (.*) {SIZE} {SIZE}$": r"\1 _ \2 _ _",  # resident, free and Python
+    r"tcp://\S+": "_",
+    r"^cycle [\d.]+ k?B$": "cycle _",
+}
 
 
 def blocks_of(page):
@@ -43,15 +53,29 @@ def exchanges(transcript):
         yield source.replace("\0", "\n"), shown
 
 
-def assert_shows(output, expected):
-    """The page may leave lines out, and wrap the others."""
+def plain_lines(text):
+    for line in filter(str.strip, text.splitlines()):
+        line = " ".join(line.split())
+        for pattern, mask in VARYING.items():
+            line = re.sub(pattern, mask, line)
+        yield f"{line} "
 
-    def plain(text):
-        return " ".join(VARYING.sub("_", text).split())
 
+def unprinted(shown, printed):
+    """What is shown, from the first line that is wrong or out of order.
+
+    A page may leave whole lines out, and wrap the others.
+    """
+    rest = "".join(plain_lines(shown))
+    for line in plain_lines(printed):
+        rest = rest.removeprefix(line)
+    return rest
+
+
+def assert_shows(output, shown):
     assert not re.search(r"^%+\w+:", output.stderr, re.MULTILINE)
-    for line in expected.splitlines():
-        assert plain(line) in plain(f"{output.stdout}\n{output.text}")
+    printed = f"{output.stdout}\n{output.text}"
+    assert not unprinted(shown, printed), printed
 
 
 def run_commands(script, folder):
@@ -70,44 +94,91 @@ def build_faulty(folder):
     subprocess.run(command, check=True)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in sorted(PAGES) if blocks_of(page) and page != "pytest.md"]
-)
-def test_examples(page, tmp_path):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("manual")
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(folder):
+    with Kernel(folder) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def kernel(page, request, tmp_path):
+    """With no variables, no results or exception, and the extension not loaded."""
     for module in NEEDS.get(page, ()):
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"it needs {module}")
+    if page == OWN_KERNEL:
+        with Kernel(tmp_path) as kernel:
+            yield kernel
+            kernel.run("'client' in globals() and client.shutdown();")
+    else:
+        kernel = request.getfixturevalue("shared_kernel")
+        kernel.run(CLEAR)
+        yield kernel
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in sorted(PAGES) if blocks_of(page) and page != "pytest.md"]
+)
+def test_examples(page, kernel, folder):
     if page == "inplace.md" and np.__version__ < "2":
         pytest.skip("NumPy 1 reuses other temporaries")
     if page == "widgets.md" and not bundle.is_built():
         pytest.skip("this build has no front end")
     if page == "native-bugs.md":
-        build_faulty(tmp_path)
+        build_faulty(folder)
 
-    with Kernel(tmp_path) as kernel:
-        output = kernel.run(PRELUDE)
-        for cell in STAGES.get(page, ()):
-            kernel.attempt(cell)  # some raise, to leave a traceback
-        kernel.run("import gc; gc.collect();")
-        for language, block in blocks_of(page):
-            if language == "sh":
-                run_commands(block, tmp_path)
-            elif language != "text":
-                output = kernel.run(block)
-            elif block.startswith("In ["):
-                for source, shown in exchanges(block):
-                    assert_shows(kernel.run(source), "" if page == UNCOMPARED else shown)
-            else:
-                assert_shows(output, block)
-        kernel.run("'client' in globals() and client.shutdown();")
+    output = kernel.run(PRELUDE)
+    for cell in STAGES.get(page, ()):
+        error = kernel.attempt(cell).error
+        assert bool(error) == isinstance(cell, Raising), error
+    kernel.run("import gc; gc.collect();")
+    for language, block in blocks_of(page):
+        if language == "sh":
+            run_commands(block, folder)
+        elif language != "text":
+            output = kernel.run(block)
+        elif block.startswith("In ["):
+            for source, shown in exchanges(block):
+                assert_shows(kernel.run(source), shown)
+        else:
+            assert_shows(output, block)
 
 
 def test_the_examples_of_tests(tmp_path):
-    examples = [block for language, block in blocks_of("pytest.md") if language == "python"]
-    stage = map(textwrap.dedent, STAGES["pytest.md"])
-    (tmp_path / "test_page.py").write_text("\n".join(["import numpy as np", *stage, *examples]))
-    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)
-    assert re.search(rb"4 passed|3 passed, 1 skipped", done.stdout), done.stdout.decode()
+    """The tests pass. With a `train_step` that leaks, one fails as the page shows."""
+    blocks = dict(blocks_of("pytest.md"))
+    stage = [*map(textwrap.dedent, STAGES["pytest.md"]), blocks["python"]]
+    source = "\n".join(["import numpy as np", *stage])
+    (tmp_path / "test_page.py").write_text(source)
+    (tmp_path / "test_leak.py").write_text(f"{source}\nfrom trainer import train_step")
+    (tmp_path / "trainer.py").write_text(textwrap.dedent(LEAKING_TRAINER))
+    command = [sys.executable, "-m", "pytest", "test_page.py", "test_leak.py::test_step"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.search(r"1 failed, (4 passed|3 passed, 1 skipped)", printed), printed
+    assert "FAILED test_leak.py" in printed
+    assert not unprinted(blocks["text"], printed), printed
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_right"),
+    [
+        ("1 MB  a\n3 MB  c at In[9]", True),
+        ("1 MB\na", True),
+        ("2 MB b\n1 MB a", False),
+        ("1 MB a\n1 MB a", False),
+        ("3 MB c", False),
+        ("tcp://host:2 7 MB 5 MB 7 MB 7 MB", True),
+        ("tcp://host:1 4 MB 7 MB 6 MB 6 MB", False),
+    ],
+)
+def test_the_comparison(shown, is_right):
+    printed = "1 MB a\n2 MB b\n3 MB c at In[1]\ntcp://host:1 4 MB 5 MB 6 MB 6 MB"
+    assert (unprinted(shown, printed) == "") == is_right
 
 
 def anchors_of(path):
