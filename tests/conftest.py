@@ -1,11 +1,23 @@
 import gc
+import inspect
+import os
+import re
 import signal
 import sys
 import textwrap
 
 import pytest
-from kernels import Kernel
 
+# Patterns for the source of a test that imports a library, from the lightest to the heaviest.
+_LIBRARIES = (
+    r"\bpl\.|polars",
+    r"\bpa\.|pyarrow",
+    r"\bsparse\.|scipy",
+    r"\bpd\.|pandas",
+    r"torch",
+    r"\bxr\.|xarray|sklearn|neighbors|matplotlib",
+    r"\bjnp\.|jax",
+)
 _frozen_modules = set()
 
 
@@ -13,6 +25,20 @@ def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.setdefault("CFLAGS", "-O0 -g0")  # for %%cython cells, which compile in half the time
+
+
+def pytest_collection_modifyitems(items):
+    """A snapshot walks all that has been imported, so each file's light tests run first."""
+    files = list(dict.fromkeys(item.path for item in items))
+    items.sort(key=lambda item: (files.index(item.path), _weight(item)))
+
+
+def _weight(item):
+    if not {"run", "notebook"} & {*item.fixturenames}:
+        return 0
+    source = inspect.getsource(item.function) + str(getattr(item, "callspec", ""))
+    return max(rank * bool(re.search(name, source)) for rank, name in enumerate(_LIBRARIES, 1))
 
 
 def pytest_runtest_setup():
@@ -53,6 +79,8 @@ def run():
 
 @pytest.fixture(scope="module")
 def _module_kernel(tmp_path_factory):
+    from kernels import Kernel  # only here, since it adds a third to each snapshot of this process
+
     with Kernel(tmp_path_factory.mktemp("kernel")) as kernel:
         yield kernel
 

@@ -137,7 +137,7 @@ def test_tracemalloc_stands_in_for_tracking(monkeypatch):
 
 
 def test_rules_that_fail_leave_a_note_and_no_rewrite(monkeypatch):
-    monkeypatch.setattr(RULES, "exclusive", lambda value: 1 / 0)
+    monkeypatch.setattr(f"{RULES.exclusive.__module__}.Exclusive", None)
     (line,), notes, _ = observe("f = f + 1")
     assert (line.allocated_bytes, line.rewrite) == (400_000, None)
-    assert f"The rules for NumPy {np.__version__} failed with ZeroDivisionError." in notes
+    assert f"The rules for NumPy {np.__version__} failed with TypeError." in notes

@@ -10,11 +10,21 @@ import sys
 import numpy as np
 import pytest
 from inplace import really
-from inplace.conftest import IMPORTS, libraries_in
 
 import tensorscope as ts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+IMPORTS = {
+    "torch": "torch",
+    "pd": "pandas",
+    "pl": "polars",
+    "pa": "pyarrow",
+    "xr": "xarray",
+    "sparse": "scipy.sparse",
+    "jnp": "jax.numpy",
+}
 
 
 @functools.cache
@@ -28,7 +38,9 @@ def library(name):
 def build(run):
     def build(source):
         namespace = run("import numpy as np, types, tensorscope as ts\na = np.arange(1.0, 13)")
-        namespace.update({alias: library(IMPORTS[alias]) for alias in libraries_in(source)})
+        for alias, module in IMPORTS.items():
+            if f"{alias}." in source or f"[{module}]" in source:  # as in a pandas dtype
+                namespace[alias] = library(module)
         run(source)
         gc.collect()
         return namespace

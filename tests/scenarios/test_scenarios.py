@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).parent.parent / "cases"
+HEAVY = ("torch", "jax", "pandas")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scorer reads /proc")
 
 
 @functools.cache
-def scores(file_name):
-    command = [sys.executable, CASES / "score.py", CASES / file_name]
+def scores(library):
+    command = [sys.executable, CASES / "score.py", "--with", library]
     return subprocess.run(command, capture_output=True, text=True, timeout=900).stdout
 
 
@@ -39,16 +40,17 @@ def holds_without_tensorscope(case):
 
 def cases_of(file_name):
     cases = tomllib.loads((CASES / file_name).read_text())["case"]
-    return [pytest.param(file_name, case, id=case["name"]) for case in cases]
+    return [pytest.param(case, id=case["name"]) for case in cases]
 
 
-@pytest.mark.parametrize(("file_name", "case"), cases_of("holders.toml") + cases_of("inplace.toml"))
-def test_scenario(file_name, case):
+@pytest.mark.parametrize("case", cases_of("holders.toml") + cases_of("inplace.toml"))
+def test_scenario(case):
     if missing := [name for name in case["needs"] if not find_spec(name.partition(".")[0])]:
         pytest.skip(f"needs {missing}")
     if has_old_libraries() and not holds_without_tensorscope(case):
         pytest.skip("the recorded outcome is not what these versions do")
-    before, found, after = scores(file_name).partition(f" {case['name']}: ")
-    assert found, scores(file_name)
+    output = scores(next((name for name in HEAVY if name in case["needs"]), "none"))
+    before, found, after = output.partition(f" {case['name']}: ")
+    assert found, output
     assert before.rpartition("\n")[2].strip() == "ok", after[:2000]
     assert not after.startswith("declined")
