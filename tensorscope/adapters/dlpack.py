@@ -1,7 +1,5 @@
 """DLPack capsules: unconsumed ones, and those that NumPy keeps as an array's base."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import struct

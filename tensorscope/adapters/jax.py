@@ -1,7 +1,5 @@
 """JAX, whose arrays never change, and each carry the traceback of their creation."""
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Iterator, Mapping

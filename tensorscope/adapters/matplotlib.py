@@ -1,7 +1,5 @@
 """matplotlib: pyplot keeps every figure until it is closed."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Pillow. An image either owns its pixels or maps an array's, and says neither in Python."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ Each live Buffer gets a second node, for its count. Whatever has taken a referen
 A borrow, or a name for the Buffer that took no reference, only looks at it.
 """
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any

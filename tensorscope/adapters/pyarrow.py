@@ -1,7 +1,5 @@
 """pyarrow. Its buffers belong to C++, and several Python objects may wrap the same one."""
 
-from __future__ import annotations
-
 import datetime
 import functools
 import sys

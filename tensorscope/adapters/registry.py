@@ -1,7 +1,5 @@
 """Every library that has an adapter. docs/architecture.md shows how to add one."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from traceback import walk_tb
 

@@ -1,7 +1,5 @@
 """Writes to SciPy's sparse arrays, which keep their values in NumPy arrays."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """scikit-learn. Most of it is NumPy arrays, but a tree allocates its nodes and values itself."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from typing import Any

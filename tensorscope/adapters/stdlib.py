@@ -1,7 +1,5 @@
 """The standard library: memory that it maps or hides, and the stored last exception."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import functools
 import gc

@@ -1,7 +1,5 @@
 """xarray. The walk finds its arrays without help, and writes are passed on to them."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace

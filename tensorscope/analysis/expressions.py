@@ -1,7 +1,5 @@
 """Write a path through the graph as a Python expression."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Collection, Sequence
 from itertools import groupby

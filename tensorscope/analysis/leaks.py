@@ -1,7 +1,5 @@
 """What keeps growing over a series of snapshots."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise

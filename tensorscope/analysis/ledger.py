@@ -1,7 +1,5 @@
 """Who holds how much: the figures and searches that every analysis starts from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from itertools import chain

@@ -1,7 +1,5 @@
 """What a cell's variables hold between two of its statements, for `%%steps`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

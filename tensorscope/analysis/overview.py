@@ -1,7 +1,5 @@
 """One row for each holder that matters, with the likeliest reason for its size."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """An object's reference count, and each reference that makes it up."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType

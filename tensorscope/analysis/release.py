@@ -1,7 +1,5 @@
 """What `free` would free."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The verbs behind the cell magics that run a cell and observe it."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable
 from types import CodeType

@@ -1,7 +1,5 @@
 """The verbs that only look. They run no user code, free nothing and start no collection."""
 
-from __future__ import annotations
-
 from types import ModuleType
 from typing import Any, NamedTuple
 

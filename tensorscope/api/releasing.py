@@ -1,7 +1,5 @@
 """The verbs that run code or free memory."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The verbs that fetch snapshots from elsewhere: a file, or the workers of a Dask cluster."""
 
-from __future__ import annotations
-
 import math
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """The verbs that look for bugs in native code. Both run the user's code."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """The verb that tracks allocations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 

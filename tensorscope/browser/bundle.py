@@ -1,7 +1,5 @@
 """The compiled views, which a build without Node lacks."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tensorscope.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """Answer what a reader asks by clicking: the graph of a holder, the facts about an array."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

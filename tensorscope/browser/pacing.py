@@ -1,7 +1,5 @@
 """Do the views' work between cells, on the main thread, in a tenth of the time at most."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Whether results are shown as interactive views."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from traitlets import Bool

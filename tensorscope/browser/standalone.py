@@ -1,7 +1,5 @@
 """A result as one HTML page that needs no kernel and no network."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from html import escape

@@ -1,7 +1,5 @@
 """How much more memory the process's control groups allow, as under Docker, Kubernetes or Slurm."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Following owner edges comes first, and the adapters have done what they can of t
 is merged by address: ranges that overlap while both are alive are the same allocation.
 """
 
-from __future__ import annotations
-
 from array import array
 from bisect import bisect_right
 from collections import defaultdict

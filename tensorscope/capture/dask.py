@@ -1,7 +1,5 @@
 """One capture on a Dask worker, with Dask's own account of what it stores."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Leave out of a snapshot what only a test runner, or another such host, keeps."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Container
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Do something once to each library's allocator: now, or when the library is imported."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 

@@ -1,7 +1,5 @@
 """Notices imports, so that a library loaded after tracking began is hooked as well."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import ModuleSpec

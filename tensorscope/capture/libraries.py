@@ -1,7 +1,5 @@
 """Run the adapters of the libraries that the process has imported, and survive their failures."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Run source one statement at a time, with a capture after each."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from types import CodeType

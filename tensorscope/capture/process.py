@@ -1,7 +1,5 @@
 """The process's memory as the system and the allocator see it."""
 
-from __future__ import annotations
-
 import sys
 
 import psutil

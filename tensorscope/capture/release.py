@@ -1,7 +1,5 @@
 """Cut the holders that are the kernel's own doing."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """The holders that every process has: variables, modules and threads."""
 
-from __future__ import annotations
-
 import os.path
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Resolve an expression where the caller would."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import sys

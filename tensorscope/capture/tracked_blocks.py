@@ -1,7 +1,5 @@
 """Join what tracking recorded to the buffers that the walk found."""
 
-from __future__ import annotations
-
 from array import array
 from collections import defaultdict
 from collections.abc import Container, Iterator

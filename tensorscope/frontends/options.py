@@ -1,7 +1,5 @@
 """Options that the magics and the command line share."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """Who holds memory, where it was allocated, and what to do about it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -4,8 +4,6 @@ Snapshot files are a reflection of these classes, and of `Holder` and `Site`. Th
 fields and the values of `Role` are therefore part of the format.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum

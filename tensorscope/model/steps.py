@@ -4,8 +4,6 @@ Saved snapshots hold steps, so these forms are frozen. The words between angle b
 for people, and nothing is decided by them.
 """
 
-from __future__ import annotations
-
 import re
 
 from tensorscope._native.heap import labels

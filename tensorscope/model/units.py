@@ -1,7 +1,5 @@
 """Sizes and counts as people read them."""
 
-from __future__ import annotations
-
 _UNITS = ("kB", "MB", "GB", "TB", "PB")
 
 

@@ -1,7 +1,5 @@
 """What is known about one in-place write."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum

@@ -4,8 +4,6 @@ A result describes itself once, as a list of blocks; `text` and `html` each draw
 string here is plain text, so users' names and keys can never turn into markup.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

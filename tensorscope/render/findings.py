@@ -1,7 +1,5 @@
 """Findings as part of a report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tensorscope.model.findings import Finding

@@ -1,7 +1,5 @@
 """Draw a report as HTML with no script and no style sheet, so that it survives any sanitiser."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from html import escape
 

@@ -1,7 +1,5 @@
 """The report of a snapshot: the process's totals, then its holders."""
 
-from __future__ import annotations
-
 from tensorscope.analysis.overview import Bar, Overview, Row
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import Block, Break, Column, Span, Table, muted, paragraph, strong

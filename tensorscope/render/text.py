@@ -1,7 +1,5 @@
 """Draw a report for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensorscope.render.document import Block, Break, Listing, Paragraph, Span, Table, printable

@@ -1,7 +1,5 @@
 """The answers of `diff`, `leaks` and `free`: how memory changed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tensorscope.analysis.diff import Growth

@@ -1,7 +1,5 @@
 """The results of guarding a block and of auditing a call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

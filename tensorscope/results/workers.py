@@ -1,7 +1,5 @@
 """The answer of `snapshot_workers`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field

@@ -1,7 +1,5 @@
 """The native libraries in the process: whose an address is, and where each imports a function."""
 
-from __future__ import annotations
-
 import bisect
 import mmap
 import os

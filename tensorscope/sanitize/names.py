@@ -1,7 +1,5 @@
 """Native functions and libraries under the names that their authors know."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """What a guard or an audit concluded, as plain data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tensorscope.model.findings import Finding

@@ -1,7 +1,5 @@
 """Objects whose reference counts say nothing about the code that was given them."""
 
-from __future__ import annotations
-
 import sys
 
 from tensorscope._native.heap.table import IMMORTAL_COUNT

@@ -1,7 +1,5 @@
 """Tensors and buffers with explicit, inspectable reference counts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

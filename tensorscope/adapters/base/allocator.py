@@ -1,7 +1,5 @@
 """What tracking, the guard, audits and `free` need to know about a library's allocator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol

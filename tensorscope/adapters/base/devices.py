@@ -1,7 +1,5 @@
 """Devices whose pointers are handles to buffers, and not addresses of bytes."""
 
-from __future__ import annotations
-
 # Metal's and OpenCL's handles are small objects on the host's heap, which lie close together.
 _HANDLE_DEVICES = ("mps", "opencl", "vulkan")
 _RANGE = 1 << 40

@@ -1,7 +1,5 @@
 """All that tensorscope knows about one library."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Which addresses are backed by a file, where the system tells (Linux, in /proc)."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from bisect import bisect_right

@@ -1,7 +1,5 @@
 """Whether the boolean masks in an index have the shapes of the axes that they select from."""
 
-from __future__ import annotations
-
 from tensorscope.adapters.base.writes import Plan, Write
 from tensorscope.model.writes import MASK
 

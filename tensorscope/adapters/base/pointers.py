@@ -4,8 +4,6 @@ No offset into another library's private structs is written down in this project
 a sample whose contents it knows, finds the route to them, and follows that route in real objects.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Learn whether a library accepts a write by making it to tiny arrays of our own."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Read what objects have stored, without running a property, `__getattr__` or a metaclass."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, ModuleType, WrapperDescriptorType

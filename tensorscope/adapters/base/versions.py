@@ -1,7 +1,5 @@
 """The versions of the libraries that the process has imported."""
 
-from __future__ import annotations
-
 import re
 
 from tensorscope.adapters.base.stored import imported, is_instance, stored_attributes

@@ -1,7 +1,5 @@
 """Which of IPython's cells a file name stands for."""
 
-from __future__ import annotations
-
 import functools
 import linecache
 import re

@@ -1,7 +1,5 @@
 """IPython: the places where a shell keeps results and exceptions, and how to empty them."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator, Mapping

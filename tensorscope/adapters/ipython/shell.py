@@ -1,7 +1,5 @@
 """The running shell."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

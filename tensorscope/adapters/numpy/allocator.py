@@ -1,7 +1,5 @@
 """NumPy's default memory handler."""
 
-from __future__ import annotations
-
 from tensorscope._native.track.numpy_handler import handler_slots
 from tensorscope._native.track.slots import Slot
 from tensorscope.adapters.base.allocator import Allocator

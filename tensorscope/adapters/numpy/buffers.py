@@ -1,7 +1,5 @@
 """Writes to a bytearray or a memoryview."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

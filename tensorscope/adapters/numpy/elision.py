@@ -1,7 +1,5 @@
 """When NumPy computes into a temporary instead of allocating (its temp_elide.c and number.c)."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """NumPy's functions and methods: which of them write, and to which argument."""
 
-from __future__ import annotations
-
 import sys
 import types
 from typing import Any

@@ -1,7 +1,5 @@
 """NumPy. The walk reads arrays itself, in native code; this covers the objects around them."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Mapping

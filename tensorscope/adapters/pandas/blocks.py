@@ -1,7 +1,5 @@
 """What a write does to the blocks in which a table keeps its columns."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Whether a mask, a list or a label fits the table that it is used on."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

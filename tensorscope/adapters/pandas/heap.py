@@ -1,7 +1,5 @@
 """pandas. Its blocks and indexes hold ordinary arrays, so the walk finds them without help."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """From an index into a table to positions. pandas' own look-up would leave a hash table behind."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Sequence

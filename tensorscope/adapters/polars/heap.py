@@ -4,8 +4,6 @@ Most exports rechunk the user's object or fill in constant columns. A series' Ar
 neither.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """The Rust allocations behind a Polars series, whose sizes and counts no accessor gives."""
 
-from __future__ import annotations
-
 import functools
 import re
 import sys

@@ -1,7 +1,5 @@
 """Polars, which writes in place only to memory that no other series shares."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The caching allocators of torch's devices. Nothing here initialises a device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

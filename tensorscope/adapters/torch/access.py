@@ -1,7 +1,5 @@
 """What can be asked of a tensor safely, whatever torch's version and other threads are doing."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

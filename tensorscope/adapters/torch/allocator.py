@@ -5,8 +5,6 @@ libc10 calls its own `alloc_cpu` and `free_cpu` through import slots. Unlike its
 and are not overwritten by memray.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 
 from tensorscope._native.heap.interpreter import CollectorPause, tracked_instances

@@ -4,8 +4,6 @@ Saved tensors are read raw. The ordinary accessors would run unpack hooks and re
 and the harmless ones are missing before torch 2.10 and unsafe beside a running backward().
 """
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator

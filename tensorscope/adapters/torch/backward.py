@@ -1,7 +1,5 @@
 """The Python objects that a backward() through each live node would call."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from typing import Any

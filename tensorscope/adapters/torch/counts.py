@@ -5,8 +5,6 @@ of owners, 31 of weak owners, and from 2.10 a flag that one owner is a Python wr
 in structs.py check that.
 """
 
-from __future__ import annotations
-
 from tensorscope._native.heap.memory import Memory
 from tensorscope.adapters.base.pointers import is_pointer
 

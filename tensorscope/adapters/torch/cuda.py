@@ -1,7 +1,5 @@
 """The memory history of torch's CUDA allocator. Nothing here initialises CUDA."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Measure one of torch's structs on samples, once for the life of the process."""
 
-from __future__ import annotations
-
 import _thread
 import sys
 from collections import Counter

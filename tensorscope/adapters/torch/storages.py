@@ -1,7 +1,5 @@
 """A node for each storage, known by the address of its C++ object."""
 
-from __future__ import annotations
-
 import sys
 from functools import cached_property
 from typing import Any

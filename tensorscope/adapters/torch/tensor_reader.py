@@ -1,7 +1,5 @@
 """Read tensors: first each one's own memory, then its base, its gradient and its graph."""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The C++ tensors, known by address, and the reconciliation of their counts of owners."""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable

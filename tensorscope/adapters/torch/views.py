@@ -1,7 +1,5 @@
 """Which elements a tensor covers, and how it came to be a view."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

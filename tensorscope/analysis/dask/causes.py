@@ -1,7 +1,5 @@
 """What a worker reports of itself."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tensorscope.model.findings import Finding

@@ -1,7 +1,5 @@
 """Take like causes on several workers together."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What holds a worker's memory outside Dask's store."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """One worker's memory, from its snapshot and Dask's own account."""
 
-from __future__ import annotations
-
 from tensorscope.adapters.dask import WorkerData
 from tensorscope.analysis.dask.causes import MOST_CAUSES, WorkerMemory, WorkerSummary
 from tensorscope.analysis.dask.outside import object_piles, outsiders

@@ -1,7 +1,5 @@
 """Name each source of wasted memory, with its cause and its fix."""
 
-from __future__ import annotations
-
 from tensorscope.analysis.findings.catalogue import CATALOGUE
 from tensorscope.analysis.findings.inquiry import Inquiry, Suspect
 from tensorscope.analysis.ledger import Ledger

@@ -1,7 +1,5 @@
 """Findings about arrays themselves: views of large bases, and containers that only grow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tensorscope._native.graph import weights

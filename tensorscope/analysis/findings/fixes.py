@@ -3,8 +3,6 @@
 Keys and names reach the code only as reprs of built-in values or as identifiers, so they stay data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

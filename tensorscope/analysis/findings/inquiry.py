@@ -1,7 +1,5 @@
 """What the rules of the catalogue share: what-if searches, and the form of their answers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain

@@ -1,7 +1,5 @@
 """Findings about whole holders: the shell's state, cycles and native code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tensorscope.analysis.findings import fixes

@@ -1,7 +1,5 @@
 """Findings about training loops: autograd graphs and optimizers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

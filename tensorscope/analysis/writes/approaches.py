@@ -1,7 +1,5 @@
 """The ways through the graph to a write's target and to its aliases."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Who would notice a write, by which path, and how."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which bytes of each buffer the write and its neighbours cover, for a view to draw."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tensorscope._native.graph.paths import Reach

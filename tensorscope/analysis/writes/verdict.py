@@ -1,7 +1,5 @@
 """Weigh every reason, and choose the verdict and its fix."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

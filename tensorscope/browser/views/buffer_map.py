@@ -1,7 +1,5 @@
 """The verdict on a write, and which bytes of each buffer its aliases cover."""
 
-from __future__ import annotations
-
 from tensorscope.analysis.writes.verdict import Answer
 from tensorscope.browser.protocol import Json
 from tensorscope.model.writes import Lane

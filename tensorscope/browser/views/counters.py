@@ -1,7 +1,5 @@
 """An object's reference count, and each reference that makes it up."""
 
-from __future__ import annotations
-
 from tensorscope.analysis.refs import Referrers
 from tensorscope.browser.protocol import Json, site_json
 from tensorscope.model.findings import CountEvent, Path

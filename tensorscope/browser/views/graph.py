@@ -1,7 +1,5 @@
 """The answer of `why`: an ownership graph, and how to let go."""
 
-from __future__ import annotations
-
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.analysis.ledger import Ledger, numbers

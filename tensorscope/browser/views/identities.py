@@ -1,7 +1,5 @@
 """Name the nodes of successive snapshots alike, so that a drawing can keep them in place."""
 
-from __future__ import annotations
-
 from itertools import count
 
 from tensorscope.analysis.ledger import Ledger

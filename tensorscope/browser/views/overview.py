@@ -1,7 +1,5 @@
 """A snapshot at a glance: the process's memory, its holders, a treemap and the findings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tensorscope.analysis.overview import Overview, Row

@@ -5,8 +5,6 @@ they live and die together. From those the browser works out, without the kernel
 holders would free and what any expansion looks like.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The view of a result that has none of its own: its report, with code that can be copied."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import asdict
 

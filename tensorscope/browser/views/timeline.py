@@ -1,7 +1,5 @@
 """Tracked memory over time and by cell."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tensorscope.browser.protocol import Json, site_json

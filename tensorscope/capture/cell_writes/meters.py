@@ -1,7 +1,5 @@
 """Measure what is allocated between one call of `read` and the next."""
 
-from __future__ import annotations
-
 import tracemalloc
 from typing import NamedTuple, Protocol
 

@@ -4,8 +4,6 @@ A call is inserted between statements, never within one: holding an operand woul
 NumPy from reusing it. A function's allocations count towards the line that calls it.
 """
 
-from __future__ import annotations
-
 import ast
 import sys
 import weakref

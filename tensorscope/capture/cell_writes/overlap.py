@@ -3,8 +3,6 @@
 `x += y` would then save nothing in NumPy, which makes a temporary, and torch may refuse it.
 """
 
-from __future__ import annotations
-
 import ast
 
 from tensorscope.adapters.numpy import elision

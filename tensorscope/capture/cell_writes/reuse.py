@@ -1,7 +1,5 @@
 """Work out which temporaries of an expression NumPy can reuse, without evaluating any of it."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from dataclasses import dataclass, field

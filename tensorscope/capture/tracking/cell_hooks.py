@@ -1,7 +1,5 @@
 """Tell a recording where a shell's cells begin and end."""
 
-from __future__ import annotations
-
 import re
 import threading
 from typing import Any

@@ -1,7 +1,5 @@
 """For buffers that no hook saw: the cell in which a snapshot first met each."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Puts the recorder's hooks into the libraries that are loaded, and takes them out again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 

@@ -1,7 +1,5 @@
 """Blocks that a library records by itself: JAX's, and torch's on CUDA."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """One run of tracking, and its cells."""
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter, defaultdict, deque
 from dataclasses import replace

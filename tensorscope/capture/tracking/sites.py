@@ -1,7 +1,5 @@
 """From file names and line numbers to the user's cells and lines."""
 
-from __future__ import annotations
-
 import os
 import sys
 import sysconfig

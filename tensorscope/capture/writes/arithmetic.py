@@ -1,7 +1,5 @@
 """The dtype and shape of a result, learned by computing with samples."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from typing import Any

@@ -3,8 +3,6 @@
 The heap's paths stop at a function's globals. These are the ones that must not.
 """
 
-from __future__ import annotations
-
 import gc
 import sys
 from collections import defaultdict

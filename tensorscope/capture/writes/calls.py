@@ -1,7 +1,5 @@
 """Whether a call within a statement writes to something, besides giving a value."""
 
-from __future__ import annotations
-
 import ast
 import operator
 

@@ -1,7 +1,5 @@
 """The shapes of masks and lists, for which no sample stands."""
 
-from __future__ import annotations
-
 import ast
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The same computation as a statement's, made in memory that is the target's alone."""
 
-from __future__ import annotations
-
 import ast
 import copy
 import sys

@@ -1,7 +1,5 @@
 """The forms that a write can take: which expression is its target, and what is done to that."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a statement reads on the way to its write."""
 
-from __future__ import annotations
-
 import ast
 import types
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Read an attribute or item that Python would find without running anyone's code."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import operator

@@ -1,7 +1,5 @@
 """Evaluate as much of an expression as needs no call and none of the user's code."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import operator

@@ -1,7 +1,5 @@
 """Understand a statement as a write to one target, and ask the target's library about it."""
 
-from __future__ import annotations
-
 import ast
 import textwrap
 from dataclasses import dataclass, field, replace

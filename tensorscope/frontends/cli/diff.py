@@ -1,7 +1,5 @@
 """`tensorscope diff`: what grew between two saved snapshots."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Let a script import what it would under `python`, though tensorscope has been imported first."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What `tensorscope run` has a notebook's kernel do between cells."""
 
-from __future__ import annotations
-
 from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.api.looking import snapshot
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, Recording

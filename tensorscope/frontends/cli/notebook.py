@@ -3,8 +3,6 @@
 The kernel saves a snapshot after every cell, since it cannot be asked for one once it has died.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import subprocess

@@ -3,8 +3,6 @@
 nbformat would validate outputs and metadata too, and a flaw in those is no reason not to run.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import sys

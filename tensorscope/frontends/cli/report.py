@@ -1,7 +1,5 @@
 """What every command does with its result: write it, print it and judge it."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """`tensorscope run`: run a notebook or script, and report on its memory at the end."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """Run a script in this process, as `python` would, and take a snapshot before it is gone."""
 
-from __future__ import annotations
-
 import builtins
 import os
 import runpy

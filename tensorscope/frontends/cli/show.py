@@ -1,7 +1,5 @@
 """`tensorscope show`: report on a saved snapshot."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The IPython extension. Loading it registers magics and patches nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tensorscope.frontends.ipython import memory, sanitizing, tracking, writes

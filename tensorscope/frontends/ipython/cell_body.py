@@ -1,7 +1,5 @@
 """Compile the code under a cell magic as part of the cell that the user sees."""
 
-from __future__ import annotations
-
 import ast
 from types import CodeType
 from typing import Any

@@ -1,7 +1,5 @@
 """%mem, %why, %refs, %%steps, %free and %%leaks."""
 
-from __future__ import annotations
-
 import argparse
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """%%guard and %audit."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import re

@@ -1,7 +1,5 @@
 """%track, and its configuration."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from typing import Any

@@ -4,8 +4,6 @@ A wheel has it only as the top-level module `_tensorscope_pytest`, so that pytes
 tensorscope as it starts. So nothing in the package may import it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any

@@ -1,7 +1,5 @@
 """The hooks around a test's phases, from when a session first meets one of the checks."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from contextlib import ExitStack
 

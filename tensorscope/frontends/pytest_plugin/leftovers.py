@@ -4,8 +4,6 @@ pytest keeps arguments, test instances, log records, warnings and exceptions for
 than take those from it, the snapshot's references out of pytest's objects are marked as borrowed.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import warnings

@@ -1,7 +1,5 @@
 """The markers that watch a test's body while it runs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """What a test or its teardown could do to let go of something."""
 
-from __future__ import annotations
-
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail

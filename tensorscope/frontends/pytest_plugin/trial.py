@@ -5,8 +5,6 @@ So a trial holds the reports back. It also keeps wider fixtures set up until it 
 since those may be what leaks, and the test may have to run again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast

@@ -4,8 +4,6 @@
 keeps members in a ZIP archive, and `checks` stands between a file and native code.
 """
 
-from __future__ import annotations
-
 import io
 import os
 from typing import BinaryIO

@@ -1,7 +1,5 @@
 """What capture guarantees of a graph, and a file must prove. Each check raises ValueError."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Named members in a ZIP archive, under a manifest and within limits."""
 
-from __future__ import annotations
-
 import io
 import json
 import struct

@@ -4,8 +4,6 @@ Unknown fields are ignored and missing ones take their defaults, so a field that
 be added to the model without a new version of the format.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Read and write files so that a failure is one line, and loses nothing."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A graph as members: a little-endian column for each array, and one JSON object for the rest."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Mapping

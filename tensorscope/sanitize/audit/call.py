@@ -1,7 +1,5 @@
 """The call under audit: its arguments, its callbacks, and whose code it is."""
 
-from __future__ import annotations
-
 import _ctypes
 import copy
 import ctypes

@@ -1,7 +1,5 @@
 """Says what a symptom means: what went wrong, on which path, and how to get there again."""
 
-from __future__ import annotations
-
 from tensorscope.capture.tracking.tracker import site_at
 from tensorscope.model.findings import Finding, Site
 from tensorscope.sanitize.audit.child import Died, Hung

@@ -1,7 +1,5 @@
 """The plain data that an audit and its child processes exchange."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple

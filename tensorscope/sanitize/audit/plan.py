@@ -1,7 +1,5 @@
 """Chooses the faults to inject, and their order."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator

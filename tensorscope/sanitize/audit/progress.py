@@ -1,7 +1,5 @@
 """One line that says how far a long audit has got, and then goes away."""
 
-from __future__ import annotations
-
 import sys
 import time
 

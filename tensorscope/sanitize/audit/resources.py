@@ -1,7 +1,5 @@
 """The threads, processes, files, shared memory and generators that a call has left behind."""
 
-from __future__ import annotations
-
 import gc
 import os
 import threading

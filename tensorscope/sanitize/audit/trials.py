@@ -1,7 +1,5 @@
 """The experiments that run inside a child process."""
 
-from __future__ import annotations
-
 import gc
 import inspect
 import os

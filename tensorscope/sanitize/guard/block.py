@@ -1,7 +1,5 @@
 """A guarded block. Blocks may nest or overlap, and each sees what happens while it is open."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

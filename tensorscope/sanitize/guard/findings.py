@@ -1,7 +1,5 @@
 """Says what the guard's records mean."""
 
-from __future__ import annotations
-
 import math
 import mmap
 from collections.abc import Iterator, Mapping, Sequence

@@ -4,8 +4,6 @@ Graphs that exist already are found in the heap. What each operation saves for b
 in torch's tools/autograd/derivatives.yaml.
 """
 
-from __future__ import annotations
-
 import sys
 import textwrap
 

@@ -1,7 +1,5 @@
 """torch's functions, modes and containers."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager

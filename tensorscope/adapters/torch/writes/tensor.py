@@ -1,7 +1,5 @@
 """What is known of a tensor, or of a view that a statement would make of one."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from typing import Any
