@@ -6,7 +6,7 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= 2
 # Each suite has a process of its own, since every snapshot walks whatever has been imported.
 # The longest come first.
-FIRST_SUITES := inplace manual libraries findings sanitize scenarios pytorch threads
+FIRST_SUITES := inplace manual libraries findings sanitize native scenarios pytorch threads
 SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES),$(sort \
 	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
 RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)
@@ -54,6 +54,7 @@ lint: setup-test setup-lint ## Check style, types and the direction of imports
 
 bench: setup-test setup-bench ## Measure snapshots beside gc.collect() and other heap tools
 	$(PYTHON) tests/benchmarks/snapshot.py
+	$(PYTHON) tests/benchmarks/native.py
 
 clean: ## Remove the environment and everything built
 	rm -rf $(VENV) build dist labextension/dist labextension/node_modules tensorscope/browser/static

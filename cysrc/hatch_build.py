@@ -81,9 +81,9 @@ def stage_sources(stage: Path) -> None:
 
 def extension_for(source: Path, stage: Path, linux: bool) -> Extension:
     target = PACKAGE / source.relative_to(SOURCES)
-    headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), *SOURCES.glob("linux/*.hpp")]
-    if source.is_relative_to(SOURCES / "linux"):
-        headers += SOURCES.glob("track/*.h*")
+    headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), SOURCES / "linux/pages.hpp"]
+    if source.is_relative_to(SOURCES / "linux/guard"):
+        headers += [*SOURCES.glob("linux/*.hpp"), *SOURCES.glob("track/*.h*")]
     return Extension(
         ".".join(target.with_suffix("").parts),
         [str(stage / target)],

@@ -58,6 +58,21 @@ cdef class Dominators:
             by_node[self.order[rank]] = by_rank[rank]
         return export(by_node.contents())
 
+    def own(self, const uint64_t[::1] retained not None):
+        """The inverse of `retained`: each node's weight without those of the nodes below it."""
+        cdef Column[uint64_t] by_node
+        cdef size_t rank
+        cdef Node node, above
+        if <size_t>retained.shape[0] != self.rank.size:
+            raise ValueError("one weight is needed for each node")
+        by_node.zeros(self.rank.size)
+        for rank in range(1, self.order.size):  # a dominator has a lower rank than its nodes
+            node, above = self.order[rank], self.order[self.dominator[rank]]
+            by_node[node] = retained[node]
+            if self.dominator[rank]:
+                by_node[above] -= min(retained[node], by_node[above])
+        return export(by_node.contents())
+
     cdef void accumulate(self, uint64_t* by_rank) noexcept:
         cdef size_t rank
         for rank in range(self.order.size - 1, 0, -1):

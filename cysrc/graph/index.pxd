@@ -15,6 +15,7 @@ cdef enum:
     BORROWED = 4  # refers to its target but does not keep it alive
     PACKAGED = 8  # enters an object that a package owns; only the user's holders follow it
     VIEW = 16  # from an array to whatever provides its memory
+    DETOUR = 32  # holds its target, but a path takes it only where there is no other
     # The higher bits are free for an algorithm's own use.
 
 

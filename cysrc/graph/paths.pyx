@@ -5,7 +5,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from tensorscope._native.column cimport Column
-from tensorscope._native.graph.index cimport NONE, Edge, Graph, Node, node_count
+from tensorscope._native.graph.index cimport DETOUR, NONE, Edge, Graph, Node, node_count
 from tensorscope._native.graph.numbers cimport export, grouped
 from tensorscope._native.graph.steps cimport INDEX, KEY, OPENS_NAMES, StepTable
 
@@ -45,6 +45,7 @@ cdef class Reach:
         cut=(),
     ):
         cdef Column[uint8_t] is_stop, is_cut
+        cdef Column[Visit] detours
         cdef size_t index = 0, edge
         cdef Node node
         self.graph = graph
@@ -62,9 +63,15 @@ cdef class Reach:
                         continue
                     if graph.flags[edge] & only != only:
                         continue
-                    if within is None or within.has(graph.targets[edge]):
+                    if within is not None and not within.has(graph.targets[edge]):
+                        continue
+                    if graph.flags[edge] & DETOUR:
+                        detours.push(Visit(graph.targets[edge], edge, index))
+                    else:
                         self.enter(Visit(graph.targets[edge], edge, index))
             index += 1
+            while index == self.visits.size and detours.size:
+                self.enter(detours.pop())
 
     cdef inline int enter(self, Visit visit) except -1:
         if not self.index_of[visit.node]:

@@ -1,12 +1,15 @@
 # distutils: language = c++
-"""Find references that extension types keep in their structs and never report."""
+"""Find what extension types keep in their structs and never report."""
 
+from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 
 from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport HIDDEN, INFERRED, NONE, Graph, Node
-from tensorscope._native.heap.table cimport CLASS, Heap
-from tensorscope._native.heap.walk cimport Extension, Walk
+from tensorscope._native.heap.address_map cimport AddressMap
+from tensorscope._native.heap.cpython cimport Py_TYPE
+from tensorscope._native.heap.table cimport CLASS, DESCRIBED, Estimate, Heap
+from tensorscope._native.heap.walk cimport Extension, Walk, native_base
 
 
 def link_hidden_fields(Walk walk not None):
@@ -33,11 +36,34 @@ def link_hidden_fields(Walk walk not None):
             if target != extension.node and not reports(heap.references, extension.node, target):
                 heap.add_link(extension.node, target, ".<native field>", NONE, HIDDEN | INFERRED)
                 explained.push(target)
-    walk.extensions.clear()
 
     # Only now, because Cython's typed memoryviews share one reference among many holders.
     for index in range(explained.size):
         heap.unexplained[explained[index]] -= 1
+
+
+def mark_opaque(Walk walk not None, is_opaque, set accounted not None):
+    """Give an empty estimate to each extension object that may keep native memory unseen.
+
+    `is_opaque` is asked once for each class, with the native class that it derives from. The
+    `accounted` nodes have claimed their memory.
+    """
+    cdef Heap heap = walk.heap
+    cdef AddressMap answers  # 1 for no, 2 for yes
+    cdef PyObject* cls
+    cdef size_t index
+    cdef Node node
+    for index in range(walk.extensions.size):
+        node = walk.extensions[index].node
+        if not heap.objects[node] or heap.traits[node] & DESCRIBED:
+            continue
+        cls = <PyObject*>Py_TYPE(heap.objects[node])
+        if not answers.get(cls):
+            base = native_base(Py_TYPE(heap.objects[node]))
+            answer = 2 if is_opaque(<object>cls, <object><PyObject*>base) else 1
+            answers.slot(cls)[0] = answer
+        if answers.get(cls) == 2 and node not in accounted:
+            heap.estimates.push(Estimate(node, 0))
 
 
 cdef bint reports(Graph graph, Node source, Node target) noexcept:

@@ -205,6 +205,18 @@ def exported_span(exporter, base):
     return span
 
 
+def read_only_span(value):
+    """The address and size of all that a value's buffer spans, or None unless it is read-only."""
+    cdef Py_buffer* view
+    try:
+        exported = memoryview(value)
+    except (TypeError, ValueError, BufferError):
+        return None
+    view = PyMemoryView_GET_BUFFER(<PyObject*>exported)
+    cdef Span span = span_of(<char*>view.buf, view.ndim, view.shape, view.strides, view.itemsize)
+    return (span.address, span.nbytes) if view.readonly else None
+
+
 def open_capsule(capsule):
     """A capsule's name and the address that it holds."""
     cdef const char* name = PyCapsule_GetName(capsule)

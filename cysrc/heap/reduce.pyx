@@ -21,7 +21,7 @@ from tensorscope._native.heap.cpython cimport (
     PyType_IsSubtype,
     derives_from,
 )
-from tensorscope._native.heap.holders cimport DOOMED, REACHED, Holdings
+from tensorscope._native.heap.holders cimport BY_MODULE, BY_USER, DOOMED, REACHED, Holdings
 from tensorscope._native.heap.labels cimport Labeller
 from tensorscope._native.heap.ndarray cimport Array, Arrays
 from tensorscope._native.heap.table cimport (
@@ -30,6 +30,7 @@ from tensorscope._native.heap.table cimport (
     IMMORTAL,
     SIZE_UNIT,
     Buffer,
+    Estimate,
     Heap,
     Link,
 )
@@ -45,6 +46,8 @@ cdef enum:
     HEAVY = 1_000_000
     # But not each link of a long chain of them.
     HEAVY_DEPTH = 12
+    # Libraries have thousands of smaller estimates, whose paths would fill the snapshot.
+    SMALLEST_OF_A_LIBRARY = 100_000
 
 
 @cython.final
@@ -60,6 +63,7 @@ cdef class Reduction:
     cdef readonly object edge_steps, edge_positions, node_kinds, node_object_bytes
     cdef readonly object node_refcounts, node_ids
     cdef readonly object buffer_nodes, buffer_origins, buffer_addresses, buffer_sizes
+    cdef readonly object estimate_nodes, estimate_sizes
     cdef readonly list steps, kinds, origins
     # By holder: the Python objects that it reaches and that no earlier holder does.
     cdef readonly list first_object_bytes
@@ -98,6 +102,7 @@ cdef class Reduction:
         self.copy_edges()
         self.copy_nodes(describe)
         self.copy_buffers()
+        self.copy_estimates()
         self.holdings = self.heap = self.dominators = None
         self.retained.clear()
 
@@ -142,9 +147,15 @@ cdef class Reduction:
         cdef uint8_t* marks = self.holdings.marks.data
         cdef Column[Node] pending
         cdef Node watched = self.watched_node
+        cdef Estimate estimate
         cdef size_t index, edge
         for index in range(self.heap.buffers.size):
             pending.push(self.heap.buffers[index].node)
+        for index in range(self.heap.estimates.size):
+            estimate = self.heap.estimates[index]
+            is_librarys = marks[estimate.node] & (BY_USER | BY_MODULE) == BY_MODULE
+            if not is_librarys or estimate.nbytes >= SMALLEST_OF_A_LIBRARY:
+                pending.push(estimate.node)
         for index in range(self.heap.wanted.size):
             pending.push(self.heap.wanted[index])
         for index in range(1, self.retained.size):
@@ -336,6 +347,24 @@ cdef class Reduction:
         self.buffer_sizes = export(sizes.contents())
         self.origins = list(self.heap.origins)
         return 0
+
+    cdef int copy_estimates(self) except -1:
+        """Largest first."""
+        cdef Column[uint32_t] nodes
+        cdef Column[uint64_t] sizes
+        cdef size_t index
+        self.heap.estimates.sort(is_larger_estimate)
+        for index in range(self.heap.estimates.size):
+            if self.renumbered[self.heap.estimates[index].node]:
+                nodes.push(self.renumbered[self.heap.estimates[index].node] - 1)
+                sizes.push(self.heap.estimates[index].nbytes)
+        self.estimate_nodes = export(nodes.contents())
+        self.estimate_sizes = export(sizes.contents())
+        return 0
+
+
+cdef cbool is_larger_estimate(const Estimate& left, const Estimate& right) noexcept:
+    return left.nbytes > right.nbytes
 
 
 cdef cbool is_larger(const Buffer& left, const Buffer& right) noexcept:

@@ -8,12 +8,14 @@ from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport HIDDEN, NONE, VIEW, Node
 from tensorscope._native.heap.address_map cimport AddressMap
 from tensorscope._native.heap.memory cimport Memory
-from tensorscope._native.heap.table cimport Heap
+from tensorscope._native.heap.table cimport SIZE_UNIT, Heap
 
 cdef enum:
     STRUCT_WORDS = 8
     # A count beyond this was read from freed memory.
     MOST_USERS = 1 << 24
+    # The struct itself, and what aligning its memory wastes.
+    OVERHEAD = 192
 
 
 cdef struct Storage:
@@ -96,6 +98,7 @@ cdef class StorageTable:
         if data and nbytes and (self.words is None or 0 < users < MOST_USERS):
             storage.node = self.heap.append(NULL, 0)
             self.heap.descriptions[storage.node] = self.description
+            self.heap.sizes[storage.node] = OVERHEAD // SIZE_UNIT
             if owns:
                 self.heap.add_buffer(storage.node, self.origin(device), data, nbytes)
         self.storages.push(storage)

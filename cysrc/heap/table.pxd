@@ -42,6 +42,12 @@ cdef struct Buffer:
     uint64_t nbytes
 
 
+# Memory that is no buffer. Without bytes, the node is an object that may keep some unseen.
+cdef struct Estimate:
+    Node node
+    uint64_t nbytes
+
+
 @cython.final
 cdef class Heap:
     # By node. A node without an object stands for something native, such as a tensor's storage.
@@ -57,6 +63,7 @@ cdef class Heap:
     cdef list steps
     cdef Column[Node] wanted
     cdef Column[Buffer] buffers
+    cdef Column[Estimate] estimates
     cdef dict origins
     cdef dict descriptions
 

@@ -38,6 +38,7 @@ cdef class Heap:
         self.anchors.clear()
         self.links.clear()
         self.buffers.clear()
+        self.estimates.clear()
         self.references = Graph()
 
     def __dealloc__(self):
@@ -125,6 +126,16 @@ cdef class Heap:
     def is_described(self, Py_ssize_t node):
         self.check(node)
         return self.traits[node] & DESCRIBED != 0
+
+    def add_overhead(self, Py_ssize_t node, uint32_t nbytes):
+        """Count the native structs behind a node with its own size."""
+        self.check(node)
+        self.sizes[node] += nbytes // SIZE_UNIT
+
+    def estimate(self, Py_ssize_t node, uint64_t nbytes):
+        """Record about how much resident memory a node stands for, which is no buffer."""
+        self.check(node)
+        self.estimates.push(Estimate(node, nbytes))
 
     # Reference counts
 

@@ -44,8 +44,15 @@ cdef struct Extension:
     uint32_t words
 
 
+# An int that a node refers to, and that may be an address.
+cdef struct Handle:
+    Node node
+    uint64_t value
+
+
 cdef enum:
     BATCH = 32
+    LARGEST_POOLED = 512  # larger objects come from malloc
 
 
 @cython.final
@@ -56,13 +63,17 @@ cdef class Walk:
     cdef Column[Subject] subjects
     cdef Column[Extension] extensions
     cdef readonly list loans
+    cdef bint keeps_handles
+    cdef Column[Handle] handles
+    cdef readonly uint64_t large_object_bytes
 
     cdef Column[TypeFacts] types
     cdef AddressMap type_numbers
     cdef uint32_t recent_types[512]
 
     # About the object being read.
-    cdef uint64_t size
+    cdef Node node
+    cdef uint64_t size, leaf_size
     cdef uint8_t edge_flags
     cdef PyObject* batch[BATCH]
     cdef int batched
@@ -71,6 +82,7 @@ cdef class Walk:
 
     cdef TypeFacts facts_of(self, Type* type) except *
     cdef int refer(self, PyObject* child) except -1
+    cdef int note_handle(self, PyObject* number) except -1
     cdef int refer_soon(self, PyObject* child) except -1
     cdef int refer_to_batch(self) except -1
     cdef int read_items(self, PyObject* sequence) except -1
@@ -83,3 +95,4 @@ cdef class Walk:
 
 
 cdef bint is_leaf(PyObject* pointer) noexcept
+cdef Type* native_base(Type* type) except NULL

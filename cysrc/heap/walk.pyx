@@ -50,6 +50,7 @@ cdef extern from "Python.h":
     Type PyBool_Type, PyByteArray_Type, PyBytes_Type, PyCode_Type, PyFloat_Type, PyLong_Type
     Type PyList_Type, PyTuple_Type, PyUnicode_Type
     PyObject* Py_None
+    long long PyLong_AsLongLongAndOverflow(PyObject* number, int* overflow)
 
     ctypedef struct ManagedBuffer "_PyManagedBufferObject":
         Py_buffer master
@@ -60,6 +61,9 @@ cdef extern from "Python.h":
 cdef enum:
     # Libraries hold thousands of short bytes objects. They count as Python objects, not buffers.
     SMALLEST_BYTES_BUFFER = 1024
+
+# Smaller numbers are too common to be taken for addresses, and larger ones are none.
+cdef long long LOWEST_HANDLE = 2**44, HIGHEST_HANDLE = 2**48
 
 # The first match decides.
 cdef tuple FAMILIES = (
@@ -111,7 +115,14 @@ class PythonClass:
 cdef class Walk:
     """Instances of `subject_types` are set aside for the adapters."""
 
-    def __init__(self, Heap heap not None, Arrays arrays not None, tuple subject_types not None):
+    def __init__(
+        self,
+        Heap heap not None,
+        Arrays arrays not None,
+        tuple subject_types not None,
+        bint keeps_handles=False,
+    ):
+        self.keeps_handles = keeps_handles
         self.heap = heap
         self.arrays = arrays
         self.subject_types = subject_types
@@ -158,9 +169,14 @@ cdef class Walk:
     cdef int refer(self, PyObject* child) except -1:
         # Strings and numbers outnumber all else. Most have one owner or live for ever, and so need
         # no node. Interned strings are the interpreter's.
+        cdef size_t size
         if is_leaf(child) and child != self.heap.watched_pointer:
+            if self.keeps_handles and Py_TYPE(child) == &PyLong_Type:
+                self.note_handle(child)
             if Py_REFCNT(child) == 1:
-                self.size += ts_object_size(child)
+                size = ts_object_size(child)
+                self.leaf_size += size
+                self.large_object_bytes += size if size > LARGEST_POOLED else 0
                 return 0
             if Py_REFCNT(child) >= IMMORTAL or is_permanent(child):
                 return 0
@@ -168,6 +184,13 @@ cdef class Walk:
         self.heap.unexplained[node] -= 1
         self.heap.references.targets.push(node)
         return self.heap.references.flags.push(self.edge_flags)
+
+    cdef int note_handle(self, PyObject* number) except -1:
+        cdef int overflow
+        cdef long long value = PyLong_AsLongLongAndOverflow(number, &overflow)
+        if LOWEST_HANDLE <= value < HIGHEST_HANDLE and value % 16 == 0:
+            self.handles.push(Handle(self.node, value))
+        return 0
 
     cdef int refer_soon(self, PyObject* child) except -1:
         """Most of a walk is spent waiting for memory, so fetch several children at once."""
@@ -197,7 +220,8 @@ cdef class Walk:
         cdef TypeFacts facts = self.facts_of(type)
         cdef PyObject* other
         cdef Py_buffer* master
-        self.size = 0
+        self.node = node
+        self.size = self.leaf_size = 0
         self.edge_flags = VIEW if facts.family in (MEMORYVIEW, MANAGED_BUFFER) else 0
 
         if facts.family == GENERATOR:
@@ -241,7 +265,9 @@ cdef class Walk:
             if <PyObject*>master.obj:
                 self.lend(<PyObject*>master.obj, span_of_export(master))
 
-        self.heap.sizes[node] = min((self.size + SIZE_UNIT - 1) // SIZE_UNIT, NONE)
+        self.large_object_bytes += self.size if self.size > LARGEST_POOLED else 0
+        self.size += self.leaf_size + SIZE_UNIT - 1
+        self.heap.sizes[node] = min(self.heap.sizes[node] + self.size // SIZE_UNIT, NONE)
         if facts.subject != NONE:
             self.subjects.push(Subject(facts.subject, node))
         if facts.native_words:
@@ -365,9 +391,14 @@ cdef TypeFacts learn(Type* type, Type* ndarray, tuple subject_types) except *:
         if derives_from(type, base):
             return facts
 
-    cdef Type* native = type
-    while native.tp_traverse == (<Type*><PyObject*>PythonClass).tp_traverse:
-        native = native.tp_base
+    cdef Type* native = native_base(type)
     if <size_t>native.tp_basicsize > sizeof(PyObject):
         facts.native_words = native.tp_basicsize // sizeof(void*)
     return facts
+
+
+cdef Type* native_base(Type* type) except NULL:
+    """The nearest class that is not written in Python."""
+    while type.tp_traverse == (<Type*><PyObject*>PythonClass).tp_traverse:
+        type = type.tp_base
+    return type

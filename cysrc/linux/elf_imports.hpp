@@ -61,6 +61,10 @@ class Object {
     const char* path() const { return path_; }
     Library library() const { return {path_, base_, start_, end_}; }
 
+    bool is_sealed(uintptr_t address) const {
+        return sealed_start_ <= address && address < sealed_end_;
+    }
+
     void find(const std::string& symbol, std::vector<Import>& found) const {
         search(table<Elf64_Rela>(DT_JMPREL), entry(DT_PLTRELSZ), symbol, found);
         search(table<Elf64_Rela>(DT_RELA), entry(DT_RELASZ), symbol, found);
@@ -92,8 +96,7 @@ class Object {
             const char* name = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
             if (std::strcmp(name, symbol.c_str()) != 0) continue;
             const uintptr_t address = base_ + relocation.r_offset;
-            const bool sealed = sealed_start_ <= address && address < sealed_end_;
-            found.push_back({library(), reinterpret_cast<void**>(address), sealed});
+            found.push_back({library(), reinterpret_cast<void**>(address), is_sealed(address)});
         }
     }
 
@@ -122,6 +125,23 @@ void for_each_object(Visit visit) {
 inline std::vector<Library> find_libraries() {
     std::vector<Library> found;
     elf::for_each_object([&](const elf::Object& object) { found.push_back(object.library()); });
+    return found;
+}
+
+// How many objects have been loaded so far, unloaded ones included.
+inline uint64_t count_loads() {
+    uint64_t count = 0;
+    const auto read = [](dl_phdr_info* info, size_t, void* result) {
+        *static_cast<uint64_t*>(result) = info->dlpi_adds;
+        return 1;
+    };
+    dl_iterate_phdr(read, &count);
+    return count;
+}
+
+inline bool is_sealed(uintptr_t address) {
+    bool found = false;
+    elf::for_each_object([&](const elf::Object& object) { found |= object.is_sealed(address); });
     return found;
 }
 

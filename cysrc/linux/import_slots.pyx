@@ -33,6 +33,8 @@ cdef extern from "elf_imports.hpp" namespace "tensorscope" nogil:
         bint read_only
 
     vector[Library] find_libraries() except +
+    size_t loads "tensorscope::count_loads"()
+    bint is_sealed(uintptr_t address) except +
     vector[Import] find_imports(const string& symbol, const string& library) except +
 
 
@@ -84,6 +86,27 @@ def import_slots(str symbol, str library=""):
             slot.definition = dlsym(handle, name.c_str())
         slots.append(slot)
     return slots
+
+
+def method_slot(uintptr_t instance, size_t index):
+    """The slot of a C++ object's virtual method."""
+    cdef ImportSlot slot = slot_at((<void***>instance)[0] + index, ImportSlot)
+    slot.library = ""
+    slot.read_only = is_sealed(<uintptr_t>slot.address)
+    return slot
+
+
+def address_of(str symbol):
+    """What a call of this function reaches by default, or 0."""
+    return <uintptr_t>dlsym(RTLD_DEFAULT, symbol.encode())
+
+
+def count_loads():
+    """A number that rises whenever a library is loaded."""
+    cdef size_t count
+    with nogil:
+        count = loads()
+    return count
 
 
 def loaded_libraries():

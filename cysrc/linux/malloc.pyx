@@ -1,6 +1,9 @@
-"""What malloc has freed but not returned to the system: glibc's, or a preloaded one."""
+"""What malloc and Python's own allocator say of themselves. malloc may be a preloaded one."""
 
 from libc.stdint cimport uint64_t
+from libc.stdio cimport FILE, fclose
+from libc.stdlib cimport free
+from posix.stdio cimport open_memstream
 
 
 cdef extern from "dlfcn.h":
@@ -12,11 +15,9 @@ cdef extern from "dlfcn.h":
     int dladdr(void* address, Dl_info* info)
 
 
-# Looked up at run time, since musl has none of these and glibc before 2.33 lacks mallinfo2.
-cdef struct Statistics:
-    size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost
-
-ctypedef Statistics (*Mallinfo)() noexcept nogil
+# Looked up at run time, since musl has none of these.
+ctypedef int (*MallocInfo)(int options, FILE* stream) noexcept nogil
+ctypedef int (*ObjectStatistics)(FILE* stream) noexcept
 ctypedef int (*Trim)(size_t) noexcept nogil
 ctypedef int (*TcmallocProperty)(const char* name, size_t* value) noexcept nogil
 ctypedef void (*TcmallocRelease)() noexcept nogil
@@ -32,20 +33,51 @@ cdef void* of_malloc(const char* name) noexcept:
     return NULL
 
 
-def used_and_free_bytes():
-    """None if the allocator does not tell. Pages that glibc has given back still count as free."""
+def preloaded_figures():
+    """The bytes in use and those free but resident, or None unless tcmalloc or jemalloc says."""
     cdef void* tcmalloc = of_malloc("MallocExtension_GetNumericProperty")
     cdef Mallctl jemalloc = <Mallctl>of_malloc("mallctl")
-    cdef Mallinfo mallinfo2 = <Mallinfo>dlsym(RTLD_DEFAULT, "mallinfo2")
-    cdef Statistics now
     if tcmalloc:
         return tcmalloc_figures(<TcmallocProperty>tcmalloc)
-    if jemalloc:
-        return jemalloc_figures(jemalloc)
-    if not mallinfo2:
-        return None
-    now = mallinfo2()
-    return now.uordblks + now.hblkhd, now.fordblks
+    return jemalloc_figures(jemalloc) if jemalloc else None
+
+
+def glibc_report():
+    """What `malloc_info` writes, or nothing if malloc is not glibc's."""
+    cdef Capture capture = Capture()
+    if of_malloc("gnu_get_libc_version"):
+        (<MallocInfo>dlsym(RTLD_DEFAULT, "malloc_info"))(0, capture.stream)
+    return capture.text()
+
+
+def python_report():
+    """What `sys._debugmallocstats` writes of small objects, or nothing if they come from malloc."""
+    cdef Capture capture = Capture()
+    cdef void* write = dlsym(RTLD_DEFAULT, "_PyObject_DebugMallocStats")
+    if write:
+        (<ObjectStatistics>write)(capture.stream)
+    return capture.text()
+
+
+cdef class Capture:
+    cdef FILE* stream
+    cdef char* data
+    cdef size_t size
+
+    def __cinit__(self):
+        self.stream = open_memstream(&self.data, &self.size)
+        if not self.stream:
+            raise MemoryError
+
+    def __dealloc__(self):
+        if self.stream:
+            fclose(self.stream)
+        free(self.data)
+
+    cdef str text(self):
+        fclose(self.stream)
+        self.stream = NULL
+        return self.data[:self.size].decode() if self.data else ""
 
 
 cdef tuple tcmalloc_figures(TcmallocProperty get):

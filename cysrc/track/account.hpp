@@ -14,7 +14,7 @@
 namespace tensorscope {
 
 struct Block {
-    uintptr_t address;
+    uintptr_t key;  // its address, inverted, or a deep scan would take our tables for its owner
     uint64_t nbytes;
     uint64_t serial;  // rises with each allocation
     SiteId site;
@@ -37,11 +37,14 @@ using Shares = std::vector<std::pair<SiteId, uint64_t>>;
 // depends on another, which is why they nest.
 class Account {
   public:
-    Account(uint64_t min_bytes, size_t max_events, bool keeps_timeline)
-        : min_bytes(min_bytes), max_events_(max_events), keeps_timeline_(keeps_timeline) {}
+    Account(uint64_t min_bytes, size_t max_events, bool keeps_timeline, bool counts_native)
+        : min_bytes(min_bytes),
+          max_events_(max_events),
+          keeps_timeline_(keeps_timeline),
+          counts_native_(counts_native) {}
 
     void add(const Block& block) noexcept {
-        if (block.nbytes < min_bytes) return;
+        if (!counts(block)) return;
         if (max_events_) log(block, false);
         change_share(block.site, block.nbytes);
         totals.allocated += block.nbytes;
@@ -50,7 +53,7 @@ class Account {
     }
 
     void remove(const Block& block) noexcept {
-        if (block.nbytes < min_bytes) return;
+        if (!counts(block)) return;
         if (max_events_) log(block, true);
         if (block.serial < first_serial) return;
         change_share(block.site, -static_cast<int64_t>(block.nbytes));
@@ -90,6 +93,10 @@ class Account {
         uint64_t peak;  // the peak that `at_peak` belongs to
     };
 
+    bool counts(const Block& block) const {
+        return block.nbytes >= min_bytes && (counts_native_ || !is_native(block.library));
+    }
+
     uint64_t live() const { return totals.allocated - totals.freed; }
 
     // Copying every share at each new peak would be quadratic. But a share that has not been
@@ -124,7 +131,7 @@ class Account {
     }
 
     const size_t max_events_;
-    const bool keeps_timeline_;
+    const bool keeps_timeline_, counts_native_;
     FlatMap<Share> shares_;
     SiteId last_site_ = 0;
     Share* last_share_ = nullptr;

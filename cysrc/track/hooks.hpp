@@ -54,6 +54,83 @@ static void torch_free(void* data) {
     next_torch_free(data);
 }
 
+// Arrow's methods return a Status, which has a destructor and so travels by a hidden pointer.
+struct ArrowStatus {
+    void* failure;
+    ~ArrowStatus() {}
+};
+
+static ArrowStatus (*next_arrow_allocate)(void*, int64_t, int64_t, void**);
+static ArrowStatus arrow_allocate(void* pool, int64_t nbytes, int64_t alignment, void** data) {
+    ArrowStatus status = next_arrow_allocate(pool, nbytes, alignment, data);
+    if (!status.failure) allocated(*data, nbytes, kArrow);
+    return status;
+}
+
+static ArrowStatus (*next_arrow_reallocate)(void*, int64_t, int64_t, int64_t, void**);
+static ArrowStatus arrow_reallocate(void* pool, int64_t old_nbytes, int64_t nbytes,
+                                    int64_t alignment, void** data) {
+    void* old = *data;
+    const uint64_t serial = LiveBlocks::instance.serial_of(old);
+    ArrowStatus status = next_arrow_reallocate(pool, old_nbytes, nbytes, alignment, data);
+    if (status.failure) return status;
+    if (serial) LiveBlocks::instance.record_past_free(old, serial);
+    allocated(*data, nbytes, kArrow);
+    return status;
+}
+
+static void (*next_arrow_free)(void*, void*, int64_t, int64_t);
+static void arrow_free(void* pool, void* data, int64_t nbytes, int64_t alignment) {
+    freeing(data);
+    next_arrow_free(pool, data, nbytes, alignment);
+}
+
+// Libraries call malloc far too often for each call to be recorded.
+constexpr size_t kSmallestFromMalloc = 1'000'000;
+
+inline void* from_malloc(void* data, size_t nbytes) noexcept {
+    const bool is_wanted = nbytes >= kSmallestFromMalloc && !LiveBlocks::instance.is_updating();
+    return is_wanted ? allocated(data, nbytes, kMalloc) : data;
+}
+
+inline bool may_be_recorded(void* data) noexcept {
+    return LiveBlocks::instance.may_hold(data) && !LiveBlocks::instance.is_updating();
+}
+
+static void* (*next_c_malloc)(size_t);
+static void* c_malloc(size_t nbytes) { return from_malloc(next_c_malloc(nbytes), nbytes); }
+
+static void* (*next_c_calloc)(size_t, size_t);
+static void* c_calloc(size_t count, size_t size) {
+    return from_malloc(next_c_calloc(count, size), count * size);
+}
+
+static void* (*next_c_realloc)(void*, size_t);
+static void* c_realloc(void* old, size_t nbytes) {
+    const uint64_t serial = may_be_recorded(old) ? LiveBlocks::instance.serial_of(old) : 0;
+    void* data = next_c_realloc(old, nbytes);
+    if (serial && (data || !nbytes)) LiveBlocks::instance.record_past_free(old, serial);
+    return from_malloc(data, nbytes);
+}
+
+static void* (*next_c_aligned_alloc)(size_t, size_t);
+static void* c_aligned_alloc(size_t alignment, size_t nbytes) {
+    return from_malloc(next_c_aligned_alloc(alignment, nbytes), nbytes);
+}
+
+static int (*next_c_posix_memalign)(void**, size_t, size_t);
+static int c_posix_memalign(void** data, size_t alignment, size_t nbytes) {
+    const int error = next_c_posix_memalign(data, alignment, nbytes);
+    if (!error) from_malloc(*data, nbytes);
+    return error;
+}
+
+static void (*next_c_free)(void*);
+static void c_free(void* data) {
+    if (may_be_recorded(data)) LiveBlocks::instance.record_free(data);
+    next_c_free(data);
+}
+
 static void (*next_code_dealloc)(PyObject*);
 static void code_dealloc(PyObject* code) {
     LiveBlocks::instance.code_died();

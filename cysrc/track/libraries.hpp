@@ -3,9 +3,14 @@
 
 namespace tensorscope {
 
-enum Library { kNumPy, kTorch, kTensorscope, kLibraryCount };
+enum Library { kNumPy, kTorch, kTensorscope, kArrow, kMalloc, kLibraryCount };
 
-// As Python imports them.
-inline constexpr const char* kPackages[kLibraryCount] = {"numpy", "torch", "tensorscope"};
+// As Python imports them. The last stands for any library that calls malloc by itself.
+inline constexpr const char* kPackages[kLibraryCount] = {
+    "numpy", "torch", "tensorscope", "pyarrow", "malloc",
+};
+
+// Whether a library's blocks may be anything, and not only the buffers of arrays.
+inline bool is_native(Library library) { return library == kArrow || library == kMalloc; }
 
 }  // namespace tensorscope

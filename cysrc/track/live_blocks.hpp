@@ -29,11 +29,21 @@ class SpinLock {
   public:
     void lock() noexcept {
         while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+        owner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     }
-    void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+    void unlock() noexcept {
+        owner_.store({}, std::memory_order_relaxed);
+        held_.store(false, std::memory_order_release);
+    }
+
+    bool is_mine() const noexcept {
+        return owner_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+    }
 
   private:
     std::atomic<bool> held_{false};
+    std::atomic<std::thread::id> owner_{};
 };
 
 class LiveBlocks {
@@ -44,17 +54,20 @@ class LiveBlocks {
 
     // False means certainly not.
     bool may_hold(const void* data) const noexcept {
-        return occupancy_[bucket_of(address_of(data))].load(std::memory_order_relaxed) != 0;
+        return occupancy_[bucket_of(key_of(data))].load(std::memory_order_relaxed) != 0;
     }
+
+    // The tables' own memory comes from malloc too, and must pass through its hooks unrecorded.
+    bool is_updating() const noexcept { return lock_.is_mine(); }
 
     // Call after the memory is obtained.
     Py_NO_INLINE void record_allocation(const void* data, size_t nbytes, Library library) noexcept {
         const Guard guard(lock_);
         if (!data || !wants(nbytes)) return;
         // Its last user moved away by `realloc`, and has yet to say so.
-        if (may_hold(data)) erase(address_of(data));
+        if (may_hold(data)) erase(key_of(data));
         try {
-            insert({address_of(data), nbytes, ++last_serial_, sites_.current(), library});
+            insert({key_of(data), nbytes, ++last_serial_, sites_.current(), library});
         } catch (const std::bad_alloc&) {
             for (Account* account : accounts_) ++account->totals.lost;
         }
@@ -63,21 +76,21 @@ class LiveBlocks {
     // Call before the memory is given back, or another thread may have its address already.
     Py_NO_INLINE void record_free(const void* data) noexcept {
         const Guard guard(lock_);
-        erase(address_of(data));
+        erase(key_of(data));
     }
 
     // For where that is impossible: the serial number tells the block from its successor.
     void record_past_free(const void* data, uint64_t serial) noexcept {
         const Guard guard(lock_);
-        const Block* block = blocks_.find(address_of(data));
-        if (block && block->serial == serial) erase(block->address);
+        const Block* block = blocks_.find(key_of(data));
+        if (block && block->serial == serial) erase(block->key);
     }
 
     // Zero if the block is not in the table.
     uint64_t serial_of(const void* data) noexcept {
         if (!may_hold(data)) return 0;
         const Guard guard(lock_);
-        const Block* block = blocks_.find(address_of(data));
+        const Block* block = blocks_.find(key_of(data));
         return block ? block->serial : 0;
     }
 
@@ -129,7 +142,7 @@ class LiveBlocks {
     void forget_blocks(Library library) {
         for (const Block& block : blocks()) {
             if (block.library == library) {
-                record_past_free(reinterpret_cast<void*>(block.address), block.serial);
+                record_past_free(reinterpret_cast<void*>(~block.key), block.serial);
             }
         }
     }
@@ -171,24 +184,24 @@ class LiveBlocks {
     using Guard = std::lock_guard<SpinLock>;
     static constexpr int kOccupancyBits = 14;
 
-    static uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
-    static size_t bucket_of(uintptr_t address) { return hash_bits(address, kOccupancyBits); }
+    static uintptr_t key_of(const void* data) { return ~reinterpret_cast<uintptr_t>(data); }
+    static size_t bucket_of(uintptr_t key) { return hash_bits(key, kOccupancyBits); }
 
     Py_ALWAYS_INLINE inline void insert(const Block& block) {
-        blocks_[block.address] = block;
-        occupy(block.address, +1);
+        blocks_[block.key] = block;
+        occupy(block.key, +1);
         for (Account* account : accounts_) account->add(block);
     }
 
-    Py_ALWAYS_INLINE inline void erase(uintptr_t address) noexcept {
-        const Block block = blocks_.take(address);
-        if (!block.address) return;
-        occupy(address, -1);
+    Py_ALWAYS_INLINE inline void erase(uintptr_t key) noexcept {
+        const Block block = blocks_.take(key);
+        if (!block.key) return;
+        occupy(key, -1);
         for (Account* account : accounts_) account->remove(block);
     }
 
-    void occupy(uintptr_t address, int change) noexcept {
-        auto& count = occupancy_[bucket_of(address)];
+    void occupy(uintptr_t key, int change) noexcept {
+        auto& count = occupancy_[bucket_of(key)];
         count.store(count.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
     }
 

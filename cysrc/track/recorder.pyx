@@ -46,7 +46,7 @@ cdef extern from "live_blocks.hpp" namespace "tensorscope":
     const char** kPackages
 
     cdef cppclass Block:
-        uintptr_t address
+        uintptr_t key
         uint64_t nbytes, serial, site
         Library library
 
@@ -63,7 +63,7 @@ cdef extern from "live_blocks.hpp" namespace "tensorscope":
         vector[uint64_t] peaks() except +
 
     cdef cppclass Figures "tensorscope::Account":
-        Figures(uint64_t min_bytes, size_t max_events, bint keeps_timeline) except +
+        Figures(uint64_t min_bytes, size_t max_events, bint timeline, bint native) except +
         vector[pair[uint64_t, uint64_t]] shares_at_peak() except +
         Totals totals
         Timeline timeline
@@ -96,6 +96,15 @@ cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
     void numpy_free()
     void torch_alloc()
     void torch_free()
+    void arrow_allocate()
+    void arrow_reallocate()
+    void arrow_free()
+    void c_malloc()
+    void c_calloc()
+    void c_realloc()
+    void c_aligned_alloc()
+    void c_posix_memalign()
+    void c_free()
     void code_dealloc()
     void* next_numpy_malloc
     void* next_numpy_calloc
@@ -103,6 +112,15 @@ cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
     void* next_numpy_free
     void* next_torch_alloc
     void* next_torch_free
+    void* next_arrow_allocate
+    void* next_arrow_reallocate
+    void* next_arrow_free
+    void* next_c_malloc
+    void* next_c_calloc
+    void* next_c_realloc
+    void* next_c_aligned_alloc
+    void* next_c_posix_memalign
+    void* next_c_free
     void* next_code_dealloc
 
 
@@ -123,6 +141,19 @@ HOOKS = {
         "free": Hook.create(<void*>torch_free, &next_torch_free, DEPTH),
         "alloc": Hook.create(<void*>torch_alloc, &next_torch_alloc, DEPTH),
     },
+    "pyarrow": {
+        "free": Hook.create(<void*>arrow_free, &next_arrow_free, DEPTH),
+        "reallocate": Hook.create(<void*>arrow_reallocate, &next_arrow_reallocate, DEPTH),
+        "allocate": Hook.create(<void*>arrow_allocate, &next_arrow_allocate, DEPTH),
+    },
+}
+MALLOC_HOOKS = {
+    "free": Hook.create(<void*>c_free, &next_c_free, DEPTH),
+    "realloc": Hook.create(<void*>c_realloc, &next_c_realloc, DEPTH),
+    "malloc": Hook.create(<void*>c_malloc, &next_c_malloc, DEPTH),
+    "calloc": Hook.create(<void*>c_calloc, &next_c_calloc, DEPTH),
+    "aligned_alloc": Hook.create(<void*>c_aligned_alloc, &next_c_aligned_alloc, DEPTH),
+    "posix_memalign": Hook.create(<void*>c_posix_memalign, &next_c_posix_memalign, DEPTH),
 }
 
 # Sites are right only while this hook is in this slot.
@@ -142,13 +173,16 @@ cdef class Account:
     """Counts the blocks of `min_bytes` and more that are allocated from now until `close()`.
 
     With `max_events`, it also keeps up to that many allocations and frees for `take_events()`.
+    With `native`, it counts the blocks of Arrow and of malloc too.
     """
 
     cdef unique_ptr[Figures] figures
 
-    def __cinit__(self, uint64_t min_bytes, *, size_t max_events=0, bint timeline=False):
+    def __cinit__(
+        self, uint64_t min_bytes, *, size_t max_events=0, bint timeline=False, bint native=False
+    ):
         live.prepare_for_forks()
-        self.figures.reset(new Figures(min_bytes, max_events, timeline))
+        self.figures.reset(new Figures(min_bytes, max_events, timeline, native))
         live.open(self.figures.get())
 
     def __dealloc__(self):
@@ -200,7 +234,7 @@ cdef class Reading:
 
 
 cdef tuple describe(const Block& block):
-    return block.serial, block.address, block.nbytes, LIBRARIES[<int>block.library], block.site
+    return block.serial, ~block.key, block.nbytes, LIBRARIES[<int>block.library], block.site
 
 
 def live_blocks():

@@ -44,6 +44,21 @@ const Overview = v.object({
       untouched: v.optional(flag),
     }),
   ),
+  /** The host's resident memory. Older outputs have only their bar's three parts. */
+  books: v.optional(
+    v.object({
+      buffers: amount,
+      objects: amount,
+      native: amount,
+      files: amount,
+      free: amount,
+      unknown: amount,
+      fileShares: v.array(v.tuple([text, amount])),
+      pools: v.array(v.tuple([text, amount, amount])),
+    }),
+  ),
+  unmeasured: v.optional(text),
+  couldMeasure: v.optional(flag),
   rows: v.array(
     v.object({
       holder: amount,
@@ -52,6 +67,7 @@ const Overview = v.object({
       held: amount,
       frees: amount,
       exact: flag,
+      estimated: v.optional(flag),
       why: text,
       fix: text,
       advice: v.optional(text),
@@ -135,6 +151,7 @@ const Graph = v.object({
   advice: v.array(text),
   spared: v.optional(amount),
   objects: v.optional(amount),
+  unmeasured: v.optional(text),
   findings: v.array(Finding),
 });
 
@@ -184,12 +201,16 @@ const Counters = v.object({
 
 const PeakLines = v.array(v.object({ site: Site, nbytes: amount }));
 
+/** The change of resident memory, and its peak. */
+const Resident = v.optional(v.tuple([v.pipe(v.number(), v.finite()), amount]));
+
 const Timeline = v.object({
   kind: v.literal("timeline"),
   minBytes: amount,
   allocated: amount,
   kept: amount,
   peak: amount,
+  resident: Resident,
   peakCell: v.nullable(amount),
   peakLines: PeakLines,
   points: v.array(v.tuple([amount, amount])),
@@ -201,6 +222,7 @@ const Timeline = v.object({
       kept: amount,
       peak: amount,
       peakLines: PeakLines,
+      resident: Resident,
       start: amount,
       end: amount,
     }),

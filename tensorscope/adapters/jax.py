@@ -64,6 +64,15 @@ def records(min_bytes: int) -> Iterator[Record]:
                     )
 
 
+def symptoms() -> dict[str, int]:
+    backends = loaded("jax._src.xla_bridge", "_backends") or {}
+    advice = (
+        "JAX compiles again on every run, and keeps each result. Call jax.jit once, outside the "
+        "loop, and pad the inputs to a few shapes; jax.clear_caches() frees what has piled up."
+    )
+    return {advice: sum(len(backend.live_executables()) for backend in list(backends.values()))}
+
+
 def _device_of(shard: Any) -> str:
     (device,) = shard.sharding.device_set
     if device.platform == "cpu":
@@ -126,6 +135,7 @@ LIBRARY = Library(
     "JAX",
     "jax._src.array",
     heap=JaxAdapter,
-    allocator=Allocator(records=records),
+    allocator=Allocator(records=records, symptoms=symptoms),
+    understood=("jax", "jaxlib"),
     writes=WriteRules(target_for),
 )

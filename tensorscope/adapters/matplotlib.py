@@ -39,5 +39,9 @@ def _close_figures() -> None:
 
 
 LIBRARY = Library(
-    "matplotlib", _REGISTRY, heap=MatplotlibAdapter, releases={"figures": _close_figures}
+    "matplotlib",
+    _REGISTRY,
+    heap=MatplotlibAdapter,
+    understood=("matplotlib", "kiwisolver"),
+    releases={"figures": _close_figures},
 )

@@ -59,4 +59,4 @@ def _pixel_size(mode: str) -> int:
     return 2 if mode.startswith("I;16") else 4
 
 
-LIBRARY = Library("Pillow", "PIL._imaging", heap=PillowAdapter)
+LIBRARY = Library("Pillow", "PIL._imaging", heap=PillowAdapter, understood=("PIL",))

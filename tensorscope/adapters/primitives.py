@@ -222,6 +222,7 @@ LIBRARY = Library(
     "tensorscope",
     "tensorscope.tensor",
     heap=PrimitivesAdapter,
+    understood=("tensorscope",),
     allocator=Allocator(owners=_owners),
     writes=WriteRules(target_for, is_mutator=lambda name, owner: name == "copy_from"),
 )

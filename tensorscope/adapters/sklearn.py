@@ -29,4 +29,4 @@ class SklearnAdapter(HeapAdapter):
             heap.own(node, heap.origin("cpu", "sklearn"), 0, nbytes)
 
 
-LIBRARY = Library("scikit-learn", "sklearn.base", heap=SklearnAdapter)
+LIBRARY = Library("scikit-learn", "sklearn.base", heap=SklearnAdapter, understood=("sklearn",))

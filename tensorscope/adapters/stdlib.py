@@ -203,5 +203,9 @@ def _forget_last_exception() -> None:
 
 
 LIBRARY = Library(
-    "standard library", "sys", heap=StdlibAdapter, releases={"traceback": _forget_last_exception}
+    "standard library",
+    "sys",
+    heap=StdlibAdapter,
+    opaque=("sqlite3.", "ctypes.c_void_p", "_ctypes._Pointer"),
+    releases={"traceback": _forget_last_exception},
 )

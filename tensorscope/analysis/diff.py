@@ -8,19 +8,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorscope._native.graph import weights
 from tensorscope.analysis.expressions import bounded_items
 from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.native import heaviest_trail, owner_on
 from tensorscope.analysis.overview import heaviest_place
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import NATIVE, Finding, Holder
+from tensorscope.model.graph import Role
 from tensorscope.model.steps import GRAPH_STEP, step_shape
-from tensorscope.model.units import format_bytes, plural
+from tensorscope.model.units import format_bytes, format_estimate, plural
 
 # The interpreter's own caches, and a shell's history, come and go by less than this.
 _SMALLEST_OBJECT_GROWTH = 100_000
+_SMALLEST_UNEXPLAINED = 10_000_000
+_LOST_ADVICE = " Native code has lost it: `%audit` the calls into extensions."
 _GRAPH_ADVICE = " That is an autograd graph: keep .item() or .detach(), or use torch.no_grad()."
 _NATIVE_ADVICE = " No visible object accounts for that: look at the code that was given it."
 
@@ -36,6 +40,7 @@ class Growth:
     bounded: bool  # whether what grew is a container that has a limit
     advice: str = ""
     trail: Trail | None = None  # None for Python objects and for autograd graphs
+    is_native: bool = False
 
 
 def _trails_by_place(ledger: Ledger, holders: set[Holder]) -> dict[_Place, Trail]:
@@ -70,6 +75,8 @@ class Comparison:
     grown_bytes: int
     growth: tuple[Growth, ...]
     notes: tuple[str, ...]
+    resident_change: int
+    unexplained_bytes: int  # of native and unknown memory, whose growth no holder accounts for
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -77,14 +84,65 @@ class Comparison:
 
 
 def compare(earlier: Ledger, later: Ledger) -> Comparison:
-    growth = tuple(growth_between(earlier, later).values())
-    notes = tuple(dict.fromkeys(earlier.heap.notes + later.heap.notes))
-    return Comparison(live_bytes(later) - live_bytes(earlier), growth, notes)
+    native = native_growth(earlier, later)
+    growth = sorted(
+        [*growth_between(earlier, later).values(), *native], key=lambda each: -each.finding.nbytes
+    )
+    before, after = earlier.heap.process, later.heap.process
+    unexplained = later.books.unexplained - earlier.books.unexplained
+    unexplained -= sum(each.finding.nbytes for each in native)
+    is_notable = before.books and after.books and unexplained >= _SMALLEST_UNEXPLAINED
+    return Comparison(
+        live_bytes(later) - live_bytes(earlier),
+        tuple(growth),
+        tuple(dict.fromkeys(earlier.heap.notes + later.heap.notes)),
+        after.resident_bytes - before.resident_bytes,
+        unexplained if is_notable else 0,
+    )
+
+
+def native_growth(earlier: Ledger, later: Ledger, least: int = 1_000_000) -> list[Growth]:
+    """Largest first. What two holders share is given to one of them."""
+    before = _held(earlier, earlier.native.held)
+    # Without a scan, only a holder that had no opaque object is known to have had nothing.
+    unknown = {each for each in before if each.kind not in ("variable", "out")}
+    unknown |= set(earlier.named(earlier.holders_of(earlier.opaque)))
+    gains = {
+        node: later.native.held[node] - before.get(holder, 0)
+        for node, holder in enumerate(later.heap.holders[: later.heap.garbage])
+        if earlier.heap.is_deep or holder not in unknown
+    }
+    spare = later.native.total(later.native.nodes) - earlier.native.total(earlier.native.nodes)
+    spare -= sum(gain for gain in gains.values() if gain < 0)
+    growth, seen = [], set[int]()
+    for node in sorted(gains, key=lambda node: -gains[node]):
+        if (nbytes := min(gains[node], spare)) < least:
+            break
+        trail = heaviest_trail(later, node)
+        if seen.issuperset(trail.members):
+            continue
+        seen.update(trail.members)
+        spare -= nbytes
+        is_lost = node == later.heap.native and trail.kind.role is Role.LOST_BLOCKS
+        where = "memory that nothing points to" if is_lost else owner_on(trail)
+        subject = where.capitalize() if is_lost else f"`{where}`"
+        size = f"{format_estimate(nbytes)}{'' if is_lost else ' of native memory'}"
+        message = f"{subject} grew by {size} ({trail.description})."
+        site = later.site_of(trail.members[0])
+        finding = Finding("native-growth", message, nbytes, (trail.named_holder,), site)
+        advice = _LOST_ADVICE if is_lost else ""
+        growth.append(Growth(finding, where, 0, False, advice, trail, is_native=True))
+    return growth
 
 
 def growth_between(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
     """Largest first."""
-    growth = _buffer_growth(earlier, later) | _object_growth(earlier, later)
+    growth, gains = _buffer_growth(earlier, later), _object_gains(earlier, later)
+    # A graph's own nodes may be far larger than what they save.
+    for place, each in growth.items():
+        if each.trail is None and (node := later.nodes_of(place[0])[0]) in gains:
+            growth[place] = _with_overhead(each, gains.pop(node))
+    growth |= _object_growth(earlier, later, gains)
     return dict(sorted(growth.items(), key=lambda item: -item[1].finding.nbytes))
 
 
@@ -146,12 +204,26 @@ def _add_growth(
     )
 
 
-def _object_growth(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
-    before = _held(earlier, earlier.heap.node_object_bytes)
+def _with_overhead(growth: Growth, overhead: int) -> Growth:
+    if overhead < growth.finding.nbytes / 10:
+        return growth
+    nbytes = growth.finding.nbytes + overhead
+    message = f"`{growth.where}` grew by {format_estimate(nbytes)}.{growth.advice}"
+    return replace(growth, finding=replace(growth.finding, message=message, nbytes=nbytes))
+
+
+def _object_gains(earlier: Ledger, later: Ledger) -> dict[int, int]:
+    before, heap = _held(earlier, earlier.heap.node_object_bytes), later.heap
+    return {
+        node: heap.node_object_bytes[node] - before.get(heap.holders[node], 0)
+        for node in heap.live_holders
+    }
+
+
+def _object_growth(earlier: Ledger, later: Ledger, gains: dict[int, int]) -> dict[_Place, Growth]:
     growth: dict[_Place, Growth] = {}
-    for node in later.heap.live_holders:
+    for node, nbytes in gains.items():
         holder = later.heap.holders[node]
-        nbytes = later.heap.node_object_bytes[node] - before.get(holder, 0)
         if nbytes >= _SMALLEST_OBJECT_GROWTH:
             where, fill = heaviest_place(later, node)
             fills = (heaviest_place(earlier, n)[1] for n in earlier.nodes_of(holder))

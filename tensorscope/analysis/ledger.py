@@ -1,8 +1,9 @@
 """Who holds how much: the figures and searches that every analysis starts from."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.dominators import Dominators
@@ -12,6 +13,7 @@ from tensorscope._native.graph.ownership import Ownership
 from tensorscope._native.graph.paths import Reach, Shapes
 from tensorscope._native.graph.steps import StepTable
 from tensorscope.analysis.trails import Trail
+from tensorscope.model.books import Books, Pool, balance
 from tensorscope.model.findings import Holder, Site
 from tensorscope.model.graph import BORROWED, PACKAGED, Amount, HeapGraph, Origin, Role
 from tensorscope.model.steps import LOCALS_STEP, spellings
@@ -19,6 +21,18 @@ from tensorscope.model.steps import LOCALS_STEP, spellings
 
 def numbers(values: Iterable[int]) -> Numbers:
     return Numbers("I", values)
+
+
+class Estimates(NamedTuple):
+    """Resident memory of one sort that is no buffer."""
+
+    nodes: Numbers  # largest first
+    sizes: Numbers  # by node
+    held: Sequence[int]  # by holder
+    freed: Sequence[int]
+
+    def total(self, nodes: Numbers) -> int:
+        return weights.total(self.sizes, nodes) if self.nodes else 0
 
 
 class Ledger:
@@ -133,6 +147,53 @@ class Ledger:
 
     def site_of(self, buffer: int) -> Site | None:
         return self.heap.sites.get(buffer)
+
+    # Other memory
+
+    @cached_property
+    def books(self) -> Books:
+        process = self.heap.process
+        return process.books or balance(
+            process.resident_bytes,
+            buffers=self.amounts_by_place()["cpu"].nbytes,
+            objects=sum(self.heap.first_object_bytes),
+            pools=[Pool("malloc", process.allocator_free_bytes or 0)],
+        )
+
+    @cached_property
+    def native(self) -> Estimates:
+        """The blocks that a deep scan has found."""
+        return self._estimates(Role.BLOCKS, Role.LOST_BLOCKS)
+
+    @cached_property
+    def pages(self) -> Estimates:
+        """The resident pages of mapped files."""
+        return self._estimates(Role.PAGES)
+
+    @cached_property
+    def opaque(self) -> Numbers:
+        """The objects whose native memory has not been measured."""
+        sizes = self.heap.estimate_sizes
+        return numbers(self.heap.estimate_nodes[len(sizes) - sizes.count(0) :])
+
+    def _estimates(self, *roles: Role) -> Estimates:
+        heap = self.heap
+        wanted = bytes(kind.role in roles for kind in heap.kinds)
+        if not any(wanted):
+            return Estimates(numbers(()), Numbers("Q"), *[bytes(len(self.holders))] * 2)
+        chosen = weights.select(weights.gather(heap.node_kinds, heap.estimate_nodes), wanted)
+        nodes = weights.gather(heap.estimate_nodes, chosen)
+        sizes = weights.scatter(len(self.graph), nodes, weights.gather(heap.estimate_sizes, chosen))
+        return Estimates(nodes, sizes, *self._ownership.totals(self._dominators.retained(sizes)))
+
+    def weight(self, nodes: Numbers) -> int:
+        """The resident bytes that these stand for, whether they are buffers or estimates."""
+        return self.total(nodes) + self.native.total(nodes) + self.pages.total(nodes)
+
+    @cached_property
+    def own_object_bytes(self) -> Numbers:
+        """By node, the objects that it dominates and that have no node here."""
+        return self._dominators.own(self.heap.node_object_bytes)
 
     # Searches
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorscope.analysis import native
 from tensorscope.analysis.expressions import bounded_items, hops_of, summarise
 from tensorscope.analysis.findings import Suspect, fixes
 from tensorscope.analysis.findings.inquiry import SMALLEST
@@ -35,11 +36,11 @@ class Bar(NamedTuple):
     other: int = 0
     free: int = 0
     has_allocator: bool = False  # whether a device's total is what its allocator has reserved
-    untouched: bool = False  # whether some of the buffers cannot be resident
+    untouched: bool = False  # whether some of the buffers are not resident
 
 
 class Row(NamedTuple):
-    """A holder in the overview. Its bytes include Python objects, if enough to matter."""
+    """A holder in the overview. Its bytes include objects and estimates, if enough to matter."""
 
     holder: Holder
     node: int
@@ -50,6 +51,7 @@ class Row(NamedTuple):
     fix: str  # one line of code
     advice: str  # in words, where there is no such line
     site: Site | None  # of its largest buffer
+    estimated: bool  # whether native memory is a real part of its bytes
     tells: Finding | None  # one to which a paragraph would add nothing
 
 
@@ -58,7 +60,8 @@ class Overview:
 
     def __init__(self, ledger: Ledger, suspects: Sequence[Suspect]) -> None:
         self._ledger, self._suspects = ledger, suspects
-        self._sizes = sizes = {holder: _sizes(ledger, holder) for holder in ledger.holders}
+        sizes = {holder: _totals(ledger, holder) for holder in ledger.holders}
+        self._unmeasured = native.unmeasured_holders(ledger)
         weights = [sizes[holder][0] + ledger.mapped_bytes_of(holder) for holder in ledger.holders]
         holders = [
             holder
@@ -72,13 +75,19 @@ class Overview:
 
         self.holder_count = len(holders)
         self.buffer_count = len(ledger.buffers)
+        self.books = ledger.books
         self.bars = _bars(ledger)
+        self.unmeasured = native.describe_unmeasured(ledger.heap, ledger.named(self._unmeasured))
+        self.could_measure = bool(self._unmeasured) and not ledger.heap.scan_failure
         self.findings = tuple(suspect.finding for suspect in suspects)
 
     def rows(self, limit: int) -> list[Row]:
         """The largest first."""
         for holder in self._listed[len(self._rows) : limit]:
-            self._rows.append(_row(self._ledger, self._suspects, holder, *self._sizes[holder]))
+            row = _row(self._ledger, self._suspects, holder)
+            if holder in self._unmeasured:
+                row = row._replace(why=f"{row.why}; native memory not measured")
+            self._rows.append(row)
         return self._rows[:limit]
 
     def hint(self, limit: int) -> str:
@@ -90,12 +99,10 @@ class Overview:
 def _bars(ledger: Ledger) -> list[Bar]:
     """The host's first."""
     heap, amounts = ledger.heap, ledger.amounts_by_place()
-    other, free = heap.remainder(amounts["cpu"].nbytes)
-    untouched = other < sum(heap.first_object_bytes)
-    host = Bar(
-        "cpu", heap.process.resident_bytes, *amounts.pop("cpu"), other, free, untouched=untouched
-    )
-    bars = [host]
+    books, on_host = ledger.books, amounts.pop("cpu")
+    other = heap.process.resident_bytes - books.buffers - books.free
+    untouched = on_host.nbytes - books.buffers > max(on_host.nbytes / 20, SMALLEST)
+    bars = [Bar("cpu", heap.process.resident_bytes, *on_host, other, books.free, False, untouched)]
     for device in heap.process.devices:
         amount, reserved = amounts.pop(device.device), device.reserved_bytes
         unseen = max(device.allocated_bytes - amount.nbytes, 0)
@@ -104,7 +111,8 @@ def _bars(ledger: Ledger) -> list[Bar]:
     return bars + [Bar(place, amounts[place].nbytes, *amounts[place]) for place in sorted(amounts)]
 
 
-def _row(ledger: Ledger, suspects: Sequence[Suspect], holder: int, held: int, frees: int) -> Row:
+def _row(ledger: Ledger, suspects: Sequence[Suspect], holder: int) -> Row:
+    held, frees = _totals(ledger, holder)
     named, advice, tells = ledger.heap.holders[holder], "", None
     # A small finding would be a poor explanation of a large holder.
     suspect = next((each for each in suspects if holder in each.holders), None)
@@ -118,19 +126,38 @@ def _row(ledger: Ledger, suspects: Sequence[Suspect], holder: int, held: int, fr
     else:
         largest = ledger.reach(holder).among(ledger.buffers)[:1] if ledger.heap.sites else ()
         site = ledger.site_of(largest[0]) if largest else None
-        why, fix = _explain(ledger, holder, held) if held else "", ""
+        why, fix = _explain(ledger, holder), ""
     if named in (OUT, TRACEBACK) and held >= SMALLEST and not (suspect and suspect.releases):
         fix, advice, tells = fixes.free(ledger.heap, named.kind), "", None
     if mapped := ledger.mapped_bytes_of(holder):
-        why = f"{why}; maps {format_bytes(mapped)} of files".removeprefix("; ")
-    return Row(named, holder, held, frees, ledger.is_exact(holder), why, fix, advice, site, tells)
+        cached = ledger.pages.held[holder]
+        resident = f", with {format_bytes(cached)} resident" if cached else ""
+        why = f"{why}; maps {format_bytes(mapped)} of files{resident}".removeprefix("; ")
+    exact, estimated = ledger.is_exact(holder), _native_bytes(ledger, holder)[0] > held / 100
+    return Row(named, holder, held, frees, exact, why, fix, advice, site, estimated, tells)
 
 
 def _is_the_users(ledger: Ledger, holder: int) -> bool:
     return ledger.heap.holders[holder].kind in ("variable", "out", "traceback")
 
 
+def _totals(ledger: Ledger, holder: int) -> tuple[int, int]:
+    """All that it holds, and that cutting it frees."""
+    pages = ledger.pages.held[holder], ledger.pages.freed[holder]
+    held, frees = map(
+        sum, zip(_sizes(ledger, holder), _native_bytes(ledger, holder), pages, strict=True)
+    )
+    return held, frees
+
+
+def _native_bytes(ledger: Ledger, holder: int) -> tuple[int, int]:
+    least = _SMALLEST_OBJECTS if _is_the_users(ledger, holder) else _SMALLEST_LIBRARY_CONTAINER
+    held = ledger.native.held[holder]
+    return (held, ledger.native.freed[holder]) if held >= least else (0, 0)
+
+
 def _sizes(ledger: Ledger, holder: int) -> tuple[int, int]:
+    """The same for buffers and Python objects alone."""
     held, frees = ledger.held[holder], ledger.freed[holder]
     objects, own = ledger.held_objects[holder], ledger.heap.node_object_bytes[holder]
     if not _is_the_users(ledger, holder):
@@ -171,7 +198,37 @@ def heaviest_place(ledger: Ledger, holder: int) -> tuple[str, int]:
     return summarise(hops), bounded_items(hops)
 
 
-def _explain(ledger: Ledger, holder: int, held: int) -> str:
+def _explain(ledger: Ledger, holder: int) -> str:
+    held, blocks = _sizes(ledger, holder)[0], _native_bytes(ledger, holder)[0]
+    pages = ledger.pages.held[holder]
+    rest = _explain_exact(ledger, holder, held) if held > max(blocks, pages) / 20 else ""
+    if blocks > held / 20:
+        return _explain_native(ledger, holder, f"; {rest}" if rest else "")
+    if pages and not rest and (found := ledger.trails(ledger.pages.nodes, holder)):
+        return str(found[0].hops[0].target)
+    return rest
+
+
+def _explain_native(ledger: Ledger, holder: int, rest: str) -> str:
+    top, name = native.heaviest_trail(ledger, holder), ledger.heap.holders[holder].name
+    size = f"{format_bytes(ledger.native.held[holder])} of " if rest else ""
+    place = "" if native.owner_on(top) == name else f" at {native.owner_on(top)}"
+    blocks = ledger.reach(holder).among(ledger.native.nodes)
+    sharing = ""
+    if ledger.native.freed[holder] < ledger.native.held[holder] / 2:
+        others = (each for each in ledger.holders_of(top.members) if each != holder)
+        sharing = f", also held by {_names(ledger.named(others))}"
+    elif sharers := native.possible_sharers(ledger, blocks):
+        sharing = f", which may be shared with {_names(ledger.named(sharers))}"
+    return f"{size}native memory: {top.description}{place}{sharing}{rest}"
+
+
+def _names(holders: Sequence[Holder]) -> str:
+    more = len(holders) - _MOST_PARTNERS
+    return ", ".join(map(str, holders[:_MOST_PARTNERS])) + f" and {more:,} more" * (more > 0)
+
+
+def _explain_exact(ledger: Ledger, holder: int, held: int) -> str:
     object_bytes = held - ledger.held[holder]
     objects = f"{format_bytes(object_bytes)} of Python objects"
     if not is_mostly_objects(ledger.held[holder], object_bytes):
@@ -213,8 +270,7 @@ def _sharing(ledger: Ledger, holder: int) -> str:
     own = shares.pop(holder, 0)
     del shares[ledger.heap.garbage]
     others = [other for other, nbytes in shares.most_common() if nbytes >= own / 100]
-    names = [str(other) for other in ledger.named(others)]
-    if not names:
+    if not others:
         return ""
     for count in range(1, min(len(others) - 1, _MOST_PARTNERS) + 1):
         partners = others[:count]
@@ -222,7 +278,4 @@ def _sharing(ledger: Ledger, holder: int) -> str:
         if gain >= ledger.held[holder] / 2:
             named = ", ".join(map(str, ledger.named(partners)))
             return f"{format_bytes(gain)} of it also held only by {named}"
-    more = len(names) - _MOST_PARTNERS
-    return f"also held by {', '.join(names[:_MOST_PARTNERS])}" + (
-        f" and {more:,} more" * (more > 0)
-    )
+    return f"also held by {_names(ledger.named(others))}"

@@ -13,6 +13,7 @@ RELEASES = {
     "traceback": "%debug and %tb on the last exception",
     "figures": "the open pyplot figures",
     "cycle": "",
+    "cache": "",
 }
 
 
@@ -25,13 +26,23 @@ class Release(NamedTuple):
 class ReleaseForecast(NamedTuple):
     freed_bytes: int
     object_bytes: int
+    returned_bytes: int  # that is free already, and that allocators would give back
     releases: tuple[Release, ...]
 
 
 def forecast_release(ledger: Ledger, kinds: Collection[str]) -> ReleaseForecast:
-    """Together, the kinds end with a collection."""
-    each = tuple(Release(kind, sum(_predict(ledger, [kind])), RELEASES[kind]) for kind in kinds)
-    return ReleaseForecast(*_predict(ledger, {*kinds, "cycle"}), each)
+    """Together, the kinds end with a collection, unless "cache" is the only one."""
+    cached = ledger.books.returnable if "cache" in kinds else 0
+    each = tuple(
+        Release(kind, cached if kind == "cache" else sum(_predict(ledger, [kind])), RELEASES[kind])
+        for kind in kinds
+    )
+    together = _predict(ledger, {*kinds, "cycle"}) if collects(kinds) else (0, 0)
+    return ReleaseForecast(*together, cached, each)
+
+
+def collects(kinds: Collection[str]) -> bool:
+    return any(kind != "cache" for kind in kinds)
 
 
 def _predict(ledger: Ledger, kinds: Collection[str]) -> tuple[int, int]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tensorscope.analysis.ledger import Ledger
 
 _COMPARED = 4  # members that are looked at to describe them all
+_PLUMBING = (Role.STORAGE, Role.PAGES)
 
 
 class Trail:
@@ -36,7 +37,7 @@ class Trail:
         self.reach = reach
         self.shape = shape
         self.members = members
-        self.nbytes = ledger.total(members)
+        self.nbytes = ledger.weight(members)
         self._shapes = shapes
 
     @property
@@ -72,7 +73,7 @@ class Trail:
     def kind(self) -> Kind:
         """The last object on the path that a person would recognise."""
         kinds = (hop.target for hop in reversed(self.hops))
-        known = (kind for kind in kinds if kind.detail or kind.role is not Role.STORAGE)
+        known = (kind for kind in kinds if kind.detail or kind.role not in _PLUMBING)
         last = self.hops[-1].target
         return last if last.detail or self.hops[-1].text else next(known, last)
 
@@ -95,6 +96,11 @@ class Trail:
         count, sizes = len(self.members), self.ledger.sizes
         if count == 1:
             return str(self.kind)
+        if self.kind.role is Role.BLOCKS:
+            is_one = self.ledger.native.sizes[self.members[0]] > self.nbytes / 2
+            return str(self.kind) if is_one else f"{self.kind} of {count:,} objects"
+        if not sizes[self.members[0]]:
+            return f"{count:,} × {self.kind}"
         largest = format_bytes(sizes[self.members[0]])
         if sizes[self.members[0]] != sizes[self.members[-1]]:
             return f"{count:,} buffers of up to {largest}"

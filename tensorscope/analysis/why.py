@@ -11,6 +11,7 @@ from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Suspect
 from tensorscope.analysis.ledger import Ledger, numbers
+from tensorscope.analysis.native import reaches_opaque, why_unmeasured
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK, Finding, Holder, Path
 from tensorscope.model.graph import BORROWED, PACKAGED
@@ -20,21 +21,23 @@ MOST_PATHS = 50  # for each holder
 _MOST_SPARED = 0.1
 # A share that three significant digits would not show.
 NEGLIGIBLE = 0.0005
+_SMALLEST_NATIVE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """What a question is about: buffers, or an object that holds little but Python objects."""
+    """What a question is about: buffers and estimates, or an object that has little of either."""
 
     nodes: Numbers
     nbytes: int
     is_buffers: bool
     object_bytes: int = 0  # beside the buffers, if enough to matter
+    mapped_bytes: int = 0  # if those are most of it
 
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """The first ten fields are those of `Why`."""
+    """The first eleven fields are those of `Why`."""
 
     target: str
     held_bytes: int
@@ -46,9 +49,13 @@ class Explanation:
     fix: str | None
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    native_bytes: int
+    native_freed_bytes: int | None
+    shareable_bytes: int  # of native memory that another holder keeps, and that it may share
+    unmeasured: str  # why its native memory is not measured, if it may have some
+    cached_bytes: int  # of mapped files
     advice: tuple[str, ...]
     spared_bytes: int  # what is left after the fix and the advice
-    mapped_bytes: int
     node: int
     subject: Subject
 
@@ -66,6 +73,16 @@ def explain(
     holders = sorted(ledger.holders_of(subject.nodes), key=lambda holder: holder != asked)
     cuts, spared_bytes = _worth_cutting(ledger, subject.nodes, node)
     code, advice = letting_go(ledger, sorted(cuts, key=lambda cut: cut != asked))
+    start = node if asked is None else asked
+    reach = (
+        ledger.reach(start) if start in ledger.holders else Reach(ledger.graph, [node], BORROWED)
+    )
+    native_bytes = ledger.native.total(reach.among(ledger.native.nodes))
+    seen = (
+        Reach(ledger.graph, [start], PACKAGED).among(ledger.native.nodes)
+        if ledger.native.nodes
+        else numbers(())
+    )
     buffers = set(subject.nodes) if suspects else set()
     related = (
         each for each in suspects if asked in each.holders or not buffers.isdisjoint(each.buffers)
@@ -81,9 +98,13 @@ def explain(
         fix="\n".join(code) or None,
         findings=tuple(each.finding for each in related),
         notes=ledger.heap.notes,
+        native_bytes=native_bytes,
+        native_freed_bytes=None if asked is None else ledger.native.freed[asked],
+        shareable_bytes=ledger.native.total(reach.among(seen, False)),
+        unmeasured=why_unmeasured(ledger.heap) if reaches_opaque(ledger, node) else "",
+        cached_bytes=ledger.pages.total(reach.among(ledger.pages.nodes)),
         advice=tuple(advice),
         spared_bytes=spared_bytes,
-        mapped_bytes=weights.total(ledger.mapped_sizes, subject.nodes),
         node=node,
         subject=subject,
     )
@@ -95,7 +116,8 @@ def explain_holder(ledger: Ledger, suspects: Sequence[Suspect], holder: int) -> 
         value = ledger.graph.target(edges[0]) if edges else holder
         return explain(ledger, suspects, named.name, value, holder)
     reach, objects = ledger.reach(holder), ledger.heap.node_object_bytes
-    subject = Subject(reach.among(ledger.buffers), ledger.held[holder], True)
+    nodes = reach.among(ledger.buffers) + _notable(ledger, reach.among(ledger.native.nodes), 0)
+    subject = Subject(numbers(nodes), ledger.held[holder], True)
     if not subject.nodes:
         heaviest = sorted(reach.nodes()[1:], key=objects.__getitem__)[-1:]
         subject = Subject(numbers(heaviest), sum(objects[node] for node in heaviest), False)
@@ -111,13 +133,27 @@ def subject_of(ledger: Ledger, node: int) -> Subject:
     reach = Reach(ledger.graph, [node], BORROWED)
     buffers, objects = reach.among(ledger.buffers), ledger.heap.node_object_bytes[node]
     nbytes, mappings = ledger.total(buffers), reach.among(ledger.mappings)
-    if weights.total(ledger.mapped_sizes, mappings) > 20 * max(nbytes, objects):
-        return Subject(numbers([*buffers, *mappings]), nbytes, True)
-    if not is_mostly_objects(nbytes, objects):
-        return Subject(buffers, nbytes, True, _objects_beside(ledger, node, nbytes))
+    mapped = weights.total(ledger.mapped_sizes, mappings)
+    blocks = _notable(ledger, reach.among(ledger.native.nodes), max(nbytes / 20, objects))
+    # Where each tensor has its share of a mapping, the whole of it is no one tensor's.
+    shares = reach.among(ledger.pages.nodes)
+    files = shares if len(shares) > 1 else mappings
+    if mapped > 20 * max(nbytes, objects) or ledger.pages.total(shares) > max(nbytes, objects) / 10:
+        return Subject(numbers(buffers + blocks + files), nbytes, True, mapped_bytes=mapped)
+    if blocks or not is_mostly_objects(nbytes, objects):
+        nodes = numbers(buffers + blocks)
+        return Subject(nodes, nbytes, True, _objects_beside(ledger, node, ledger.weight(nodes)))
     if mappings:
-        return Subject(mappings, 0, True)
+        return Subject(mappings, 0, True, mapped_bytes=mapped)
     return Subject(numbers([node]), objects + nbytes, False)
+
+
+def _notable(ledger: Ledger, blocks: Numbers, beside: float) -> Numbers:
+    """Without the crumbs, which a library's own objects often share."""
+    if ledger.native.total(blocks) < max(beside, _SMALLEST_NATIVE):
+        return numbers(())
+    sizes = ledger.native.sizes
+    return numbers(node for node in blocks if sizes[node] >= sizes[blocks[0]] / 100)
 
 
 def _objects_beside(ledger: Ledger, node: int, buffer_bytes: int) -> int:
@@ -179,6 +215,7 @@ def _path(trail: Trail, subject: Subject) -> Path:
         exact=ledger.are_exact(trail.members),
         inferred=trail.is_inferred,
         site=ledger.site_of(first),
+        estimated=bool(ledger.native.total(trail.members)),
     )
 
 
@@ -187,11 +224,11 @@ def _worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[in
 
     A list of losses shares a little with the model, which is no reason to delete the model.
     """
-    graph, allowance = ledger.graph, ledger.total(nodes) * _MOST_SPARED
+    graph, allowance = ledger.graph, ledger.weight(nodes) * _MOST_SPARED
     holders, leading = ledger.holders_of(nodes), ledger.leading_to(nodes)
 
     def kept_by(*keepers: int) -> int:
-        return ledger.total(Reach(graph, keepers, BORROWED, within=leading).among(nodes))
+        return ledger.weight(Reach(graph, keepers, BORROWED, within=leading).among(nodes))
 
     def names_target(holder: int) -> bool:
         return target in (holder, *map(graph.target, graph.edges(holder)[:1]))
@@ -204,7 +241,7 @@ def _worth_cutting(ledger: Ledger, nodes: Numbers, target: int) -> tuple[list[in
         spared.append(holder)
     chosen = [holder for holder in holders if holder not in spared]
     left = kept_by(*spared)
-    left = left if left > ledger.total(nodes) * NEGLIGIBLE else 0
+    left = left if left > ledger.weight(nodes) * NEGLIGIBLE else 0
     return sorted(chosen, key=lambda holder: not names_target(holder)), left
 
 

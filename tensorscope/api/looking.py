@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.adapters.base.stored import is_instance, type_name
 from tensorscope.analysis.findings import find_suspects
+from tensorscope.analysis.findings.inquiry import SMALLEST
 from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.native import is_scan_due
 from tensorscope.analysis.refs import referrers_of
 from tensorscope.analysis.why import explain, explain_holder
 from tensorscope.analysis.writes.verdict import judge
-from tensorscope.capture.heap import ClearsOwnFrames, capture, capture_watching
+from tensorscope.capture.heap import ClearsOwnFrames, Depth, capture, capture_watching
 from tensorscope.capture.scope import (
     caller_scope,
     checked_namespace,
@@ -29,14 +31,20 @@ from tensorscope.results.why import Refs, Why
 from tensorscope.results.writes import Inplace
 
 
-def snapshot(namespace: dict[str, Any] | None = None) -> Snapshot:
+def snapshot(namespace: dict[str, Any] | None = None, *, deep: bool | None = None) -> Snapshot:
     """Find every buffer in the process, and who holds it.
 
     The names in `namespace` are the snapshot's variables. It defaults to IPython's user namespace,
     or else to that of `__main__`.
+
+    A deep scan gives libraries' own memory to the variables that keep it. It takes a second or so,
+    and by default runs only where it would change the answer. `deep` decides that outright.
     """
+    if deep is not None and type(deep) is not bool:
+        raise UsageError("deep must be True, False or None.")
     with CollectorPause():
-        return Snapshot(capture(checked_namespace(namespace)), VERBS)
+        heap = capture(checked_namespace(namespace), is_scan_due if deep is None else deep)
+        return Snapshot(heap, VERBS)
 
 
 def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
@@ -49,7 +57,7 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
     box = [target]
     del target
     with CollectorPause(), ClearsOwnFrames(box):
-        found = _capture_target(box, namespace)
+        found = _capture_target(box, namespace, is_scan_due)
         ledger = Ledger(found.heap)
         variable = next(iter(ledger.nodes_of(found.variable)), None) if found.variable else None
         answer = explain(ledger, find_suspects(ledger), found.label, found.watched.node, variable)
@@ -100,9 +108,9 @@ def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
 
 def _why_holder(holder: Holder, namespace: dict[str, Any]) -> Why:
     with CollectorPause():
-        ledger = Ledger(capture(namespace))
+        ledger = Ledger(capture(namespace, holder == NATIVE or is_scan_due))
         node = max(ledger.nodes_of(holder), key=ledger.held.__getitem__, default=None)
-        if node is None or not ledger.held[node]:
+        if node is None or not (ledger.held[node] or ledger.native.held[node] >= SMALLEST):
             raise UsageError(f"`{holder}` holds no buffer.")
         answer = explain_holder(ledger, find_suspects(ledger), node)
         return publish(Why, answer, answer, ledger, VERBS, holder.name)
@@ -116,7 +124,9 @@ class _Target(NamedTuple):
     variable: Holder | None  # if the expression may be the name of one
 
 
-def _capture_target(box: list[object], namespace: dict[str, Any] | None) -> _Target:
+def _capture_target(
+    box: list[object], namespace: dict[str, Any] | None, deep: Depth = False
+) -> _Target:
     """The target travels in a box, so that none of our frames adds to its reference count."""
     scope = caller_scope(namespace)
     label, expression, variable = f"this {type_name(type(box[0]))}", None, None
@@ -127,4 +137,4 @@ def _capture_target(box: list[object], namespace: dict[str, Any] | None) -> _Tar
             variable = Holder("variable", expression)
     namespace = scope.namespace
     del scope  # it has a copy of the caller's locals
-    return _Target(*capture_watching(namespace, box), label, expression, variable)
+    return _Target(*capture_watching(namespace, box, deep), label, expression, variable)

@@ -2,37 +2,50 @@
 
 import gc
 from collections.abc import Callable
+from dataclasses import replace
 
+from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.ipython.shell import default_namespace
 from tensorscope.analysis.leaks import Trend
 from tensorscope.analysis.ledger import Ledger
-from tensorscope.analysis.release import RELEASES, forecast_release
+from tensorscope.analysis.native import is_free_memory_in_doubt
+from tensorscope.analysis.release import RELEASES, Release, collects, forecast_release
+from tensorscope.analysis.unseen_growth import UnseenGrowth
 from tensorscope.api.tracking import track
 from tensorscope.capture import process
+from tensorscope.capture.gains import gain_over
 from tensorscope.capture.heap import capture
 from tensorscope.capture.release import release
 from tensorscope.capture.scope import caller_scope
 from tensorscope.errors import UsageError
+from tensorscope.model.books import Gain
 from tensorscope.results.growth import Freed, Leaks
 
 WARM_UP_RUNS = 2
 MOST_REPEATS = 1000
+_SMALLEST_LEAK = 64  # less is a scalar for each run, which any loop that logs its loss keeps
 
 
 def free(*kinds: str, dry_run: bool = False) -> Freed:
     """Let go of what the kernel holds on your behalf, then measure what that freed.
 
-    The kinds are "out", "traceback", "figures", "cycle" and "all". Each ends with a collection.
-    No variable is touched. Without a kind, this only predicts what each would free.
+    The kinds are "out", "traceback", "figures", "cycle", "cache" and "all". Each but "cache" ends
+    with a collection, and all ask the allocators to give back what is free. No variable is touched.
+    Without a kind, this only predicts what each would free.
     """
     for kind in kinds:
         if type(kind) is not str or kind not in (*RELEASES, "all"):
             raise UsageError(f"Cannot free {kind!r}. The kinds are {', '.join(RELEASES)} and all.")
     chosen = [kind for kind in RELEASES if kind in kinds or "all" in kinds or not kinds]
-    before = Ledger(capture(default_namespace()))
-    freed, objects, each = forecast_release(before, chosen)
+    if not (dry_run or collects(chosen)):
+        resident, notes = process.resident_bytes(), release(chosen, collects=False)
+        returned = resident - process.resident_bytes()
+        return Freed(0, 0, returned, False, notes, (Release("cache", returned, ""),))
+    is_forecast = dry_run and "cache" in kinds
+    before = Ledger(capture(default_namespace(), is_forecast and is_free_memory_in_doubt))
+    freed, objects, cached, each = forecast_release(before, chosen)
     if dry_run or not kinds:
-        return Freed(freed, objects, 0, True, before.heap.notes, each)
+        return Freed(freed, objects, cached, True, before.heap.notes, each)
 
     notes = release(chosen)
     returned = before.heap.process.resident_bytes - process.resident_bytes()
@@ -50,17 +63,25 @@ def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:
         raise UsageError("leaks needs a function that takes no arguments.")
     check_repeat(repeat)
     namespace = caller_scope(None).namespace
-    series = []
+    boundary = Boundary("{title} did not say what its allocator keeps ({error}).")
+    gains: list[Gain] = []
     with track():  # or a buffer that only native code keeps would go unseen
-        for run in range(WARM_UP_RUNS + repeat):
+        for _ in range(WARM_UP_RUNS):
             function()
-            if run >= WARM_UP_RUNS - 1:
-                gc.collect()
-                series.append(Ledger(capture(namespace)))
-    trend = Trend(series)
-    findings = tuple(growth.finding for growth in trend.leaks())
-    nbytes = sum(finding.nbytes for finding in findings)
-    return Leaks(nbytes, findings, (*trend.notes(), *series[-1].heap.notes), repeat)
+        gc.collect()
+        series = [Ledger(capture(namespace))]
+        for runs_left in reversed(range(repeat)):
+            gains.append(gain_over(function, boundary))
+            # One pair of deep scans is enough to name a holder, and most code needs none.
+            series.append(Ledger(capture(namespace, series[-1].heap.is_deep)))
+            if runs_left == 1 and UnseenGrowth(series, gains).bytes_per_run:
+                series[-1] = Ledger(capture(namespace, deep=True))
+    trend, unseen = Trend(series), UnseenGrowth(series, gains)
+    found = [growth.finding for growth in trend.leaks() if growth.finding.nbytes >= _SMALLEST_LEAK]
+    found = sorted([*found, *unseen.findings()], key=lambda finding: -finding.nbytes)
+    found[:1] = [replace(each, message=each.message + unseen.advice) for each in found[:1]]
+    notes = (*trend.notes(), *boundary.notes, *series[-1].heap.notes)
+    return Leaks(sum(each.nbytes for each in found), tuple(found), notes, repeat, unseen.doubt())
 
 
 def check_repeat(repeat: int) -> None:

@@ -27,7 +27,7 @@ def track(
 
 @contextmanager
 def _tracking(min_bytes: int, cuda: bool) -> Iterator[Run]:
-    recording = Recording(min_bytes, cuda=cuda)
+    recording = Recording(min_bytes, cuda=cuda, native=True)
     try:
         yield Run(recording)
     finally:

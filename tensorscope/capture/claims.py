@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from tensorscope.adapters.base.mappings import Mappings
+from tensorscope.adapters.base.mappings import FilePages, Mappings
 from tensorscope.adapters.base.scene import Claim, Scene
-from tensorscope.model.graph import BORROWED, HIDDEN, INFERRED, VIEW, Kind, Role
+from tensorscope.model.graph import BORROWED, DETOUR, HIDDEN, INFERRED, VIEW, Kind, Role
 
 _BUFFER = Kind("buffer", Role.STORAGE)
+_PAGES = Kind("pages", Role.PAGES)
 _BY_ADDRESS = HIDDEN | INFERRED | VIEW
 
 
@@ -118,13 +119,39 @@ def _new_buffer(scene: Scene, overlap: _Overlap, mappings: Mappings) -> int:
     heap.own(
         buffer, heap.origin(widest.device, widest.library, exact, mapped), overlap.start, nbytes
     )
-
-    # Weights are often loaded this way, and training then turns them into memory.
-    if mapped and (copied := mappings.copied_bytes(overlap.start, overlap.end)):
-        pages = heap.virtual(_BUFFER)
-        heap.own(pages, heap.origin("cpu", widest.library), 0, copied)
-        heap.link(buffer, pages, "", HIDDEN | VIEW)
+    if mapped:
+        _add_pages(scene, overlap, buffer, widest.library)
     return buffer
+
+
+def _add_pages(scene: Scene, overlap: _Overlap, mapping: int, library: str) -> None:
+    """Weights are often loaded from one mapping, and training then turns them into memory.
+
+    Each tensor has its own share of the pages, but any of them keeps all the shares.
+    """
+    heap, pages = scene.heap, FilePages(overlap.start, overlap.end)
+
+    def add(copied: int, cached: int, address: int, users: list[int]) -> None:
+        nodes = []
+        if copied:
+            nodes.append(heap.virtual(_BUFFER))
+            heap.own(nodes[-1], heap.origin("cpu", library), address, copied)
+        if cached:
+            nodes.append(heap.virtual(_PAGES))
+            heap.estimate(nodes[-1], cached)
+        for node in nodes:
+            heap.link(mapping, node, "", HIDDEN | VIEW | (DETOUR if users else 0))
+            for user in users:
+                heap.link(user, node, "", _BY_ADDRESS)
+
+    whole = overlap.start, overlap.end
+    copied, cached = pages.copied_bytes(*whole), pages.cached_bytes(*whole)
+    parts = [claim for claim in overlap.claims if claim.nbytes < overlap.end - overlap.start]
+    for part in _overlaps(parts):
+        own = pages.copied_bytes(part.start, part.end), pages.cached_bytes(part.start, part.end)
+        add(*own, part.start, [claim.node for claim in part.claims])
+        copied, cached = copied - own[0], cached - own[1]
+    add(copied, cached, overlap.start, [])
 
 
 def _lender_for(claim: Claim, overlap: _Overlap, starting_at: dict[int, int]) -> int | None:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from tensorscope._native.heap.extensions import link_hidden_fields
+from tensorscope._native.heap.extensions import link_hidden_fields, mark_opaque
 from tensorscope._native.heap.holders import Holdings
 from tensorscope._native.heap.interpreter import CollectorPause, Interpreter
 from tensorscope._native.heap.memory import Memory
@@ -15,12 +15,15 @@ from tensorscope._native.heap.reduce import Reduction
 from tensorscope._native.heap.standstill import Standstill
 from tensorscope._native.heap.table import Heap
 from tensorscope._native.heap.walk import Walk
+from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.numpy.heap import array_reader
-from tensorscope.capture import claims, process, roots, tracking
+from tensorscope.capture import claims, deep_scan, process, roots, tracking
+from tensorscope.capture.books import Reading, Scanned
 from tensorscope.capture.libraries import Libraries
+from tensorscope.capture.opaque import is_opaque
 from tensorscope.capture.tracked_blocks import TrackedBlocks
-from tensorscope.errors import OutOfMemoryError
+from tensorscope.errors import OutOfMemoryError, UnsupportedError
 from tensorscope.model.findings import CYCLE, NATIVE, Holder
 from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals, Watched
 
@@ -28,8 +31,12 @@ from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals, Watc
 _HOLDER_ORDER = ("variable", "out", "traceback", "thread", "module")
 
 
-def capture(namespace: dict[str, Any]) -> HeapGraph:
-    return _guarded(namespace, [])[0]
+# Whether to scan native memory, or a function that tells from a capture without the scan.
+Depth = bool | Callable[[HeapGraph, Watched | None], bool]
+
+
+def capture(namespace: dict[str, Any], deep: Depth = False) -> HeapGraph:
+    return _guarded(namespace, [], deep=deep)[0]
 
 
 class ExtraFacts(Protocol):
@@ -49,15 +56,20 @@ def capture_with(namespace: dict[str, Any], extra: ExtraFacts) -> HeapGraph:
     return _guarded(namespace, [], extra)[0]
 
 
-def capture_watching(namespace: dict[str, Any], box: list[object]) -> tuple[HeapGraph, Watched]:
+def capture_watching(
+    namespace: dict[str, Any], box: list[object], deep: Depth = False
+) -> tuple[HeapGraph, Watched]:
     """Takes the object out of `box`, which must be the only reference to it that we have."""
-    graph, watched = _guarded(namespace, box)
+    graph, watched = _guarded(namespace, box, deep=deep)
     assert watched is not None
     return graph, watched
 
 
 def _guarded(
-    namespace: dict[str, Any], box: list[object], extra: ExtraFacts | None = None
+    namespace: dict[str, Any],
+    box: list[object],
+    extra: ExtraFacts | None = None,
+    deep: Depth = False,
 ) -> tuple[HeapGraph, Watched | None]:
     with ClearsOwnFrames(), CollectorPause(), Standstill(), Heap() as heap:
         if box:
@@ -65,7 +77,13 @@ def _guarded(
         if extra is not None:
             extra.prepare()
         process.require_room_for_walk()
-        return _Capture(heap, namespace).run(extra)
+        graph, watched = _Capture(heap, namespace, deep is True).run(extra)
+        if isinstance(deep, bool) or not deep(graph, watched):
+            return graph, watched
+        if watched is not None:
+            box.append(heap.watched)
+    del graph
+    return _guarded(namespace, box, extra, deep=True)
 
 
 class ClearsOwnFrames:
@@ -95,14 +113,19 @@ class ClearsOwnFrames:
 class _Capture:
     """The steps of a capture, in order."""
 
-    def __init__(self, heap: Heap, namespace: dict[str, Any]) -> None:
-        self._resident = process.resident_bytes()
-        self._allocator_free = process.allocator_free_bytes()
-        self._heap = heap
+    def __init__(self, heap: Heap, namespace: dict[str, Any], is_deep: bool) -> None:
+        self._heap, self._is_deep = heap, is_deep
         self._arrays, notes = array_reader()
         self._scene = Scene(heap, Memory(heap, self._arrays), namespace)
         for note in notes:
             self._scene.note(note)
+        boundary = Boundary("What is free in the allocator of {title} counts as unknown ({error}).")
+        self._reading = Reading(boundary)
+        for note in boundary.notes:
+            self._scene.remark(note)
+        self._large_object_bytes = 0
+        self._scanned: Scanned | None = None
+        self._scan_failure = ""
 
     def run(self, extra: ExtraFacts | None) -> tuple[HeapGraph, Watched | None]:
         try:
@@ -130,7 +153,7 @@ class _Capture:
     def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> Interpreter:
         """Fill the heap's table."""
         scene = self._scene
-        walk = Walk(self._heap, self._arrays, libraries.subject_types)
+        walk = Walk(self._heap, self._arrays, libraries.subject_types, self._is_deep)
         interpreter = Interpreter(walk, libraries.lending)
         scene.lent = interpreter.lent
         if not interpreter.complete:
@@ -148,7 +171,20 @@ class _Capture:
         blocks.match()
         walk.catch_up()
         link_hidden_fields(walk)
+        self._large_object_bytes = walk.large_object_bytes
+        self._add_native_memory(walk, blocks)
         return interpreter
+
+    def _add_native_memory(self, walk: Walk, blocks: TrackedBlocks) -> None:
+        if self._is_deep:
+            try:
+                self._scanned, addresses = deep_scan.scan(self._scene, walk)
+                blocks.match_native(addresses)
+                walk.catch_up()
+                return
+            except UnsupportedError as error:
+                self._scan_failure = str(error)
+        mark_opaque(walk, is_opaque, {claim.node for claim in self._scene.claims})
 
     def _reduce(self, libraries: Libraries) -> tuple[list[Holder], Reduction]:
         known = self._scene.holders
@@ -182,6 +218,7 @@ class _Capture:
         is_tracking = tracking.threshold() is not None
         for note in tracking.notes() if is_tracking else ():
             self._scene.remark(note)
+        books = self._reading.books(reduction, self._large_object_bytes, self._scanned)
         return HeapGraph(
             graph=reduction.graph,
             holders=tuple(holders),
@@ -200,10 +237,14 @@ class _Capture:
             buffer_origins=reduction.buffer_origins,
             origins=tuple(Origin(*origin) for origin in reduction.origins),
             sites=blocks.sites(reduction),
-            process=ProcessTotals(self._resident, self._allocator_free, devices),
+            process=ProcessTotals(self._reading.resident, books.free, devices, books),
             has_magics=self._scene.has_magics,
             notes=self._scene.notes,
             is_tracking=is_tracking,
+            estimate_nodes=reduction.estimate_nodes,
+            estimate_sizes=reduction.estimate_sizes,
+            is_deep=self._scanned is not None,
+            scan_failure=self._scan_failure,
         )
 
 

@@ -2,13 +2,14 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from tensorscope._native.heap.reduce import Reduction
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.ipython.cells import running_cell
+from tensorscope.adapters.registry import LIBRARIES
 from tensorscope.capture import tracking
-from tensorscope.model.events import TrackedBlock
+from tensorscope.model.events import MALLOC, TrackedBlock
 from tensorscope.model.findings import Site
 from tensorscope.model.graph import Kind, Role
 
@@ -32,8 +33,12 @@ class TrackedBlocks:
         live = tracking.live_blocks() if self._serials else ()
         self._blocks = [block for block in live if block.serial in self._serials]
         owned = {block.serial for block, _ in self._owners()}
+        unsure = {
+            each.package for each in LIBRARIES.values() if not each.allocator.gives_only_buffers
+        }
+        unsure |= {MALLOC, *self._scene.unread_packages}
         for block in self._blocks:
-            if block.serial not in owned and block.library not in self._scene.unread_packages:
+            if block.serial not in owned and block.library not in unsure:
                 node = self._scene.heap.virtual(_UNREACHED)
                 _, device, address, nbytes, library, _ = block
                 self._scene.claim(node, device, address, nbytes, library, exact=True, leak=True)
@@ -41,6 +46,11 @@ class TrackedBlocks:
     def match(self) -> None:
         """Find each block's buffer, once all claims are resolved."""
         self._sites = {node: block.site for block, node in self._owners()}
+
+    def match_native(self, addresses: Iterable[tuple[int, int]]) -> None:
+        """The same for a deep scan's nodes, each with the address of one of its blocks."""
+        sites = {block.address: block.site for block in self._blocks if block.device == "cpu"}
+        self._sites |= {node: sites[address] for node, address in addresses if address in sites}
 
     def sites(self, reduction: Reduction) -> dict[int, Site]:
         """By the reduced graph's nodes."""

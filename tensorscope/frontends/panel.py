@@ -116,6 +116,8 @@ class _Page:
                 self.rest()
             case {"type": "refresh"}:
                 PACER.soon(self._send_views)
+            case {"type": "scan"}:
+                PACER.soon(partial(self._send_views, deep=True))
             case {"id": int(number)} as request:
                 PACER.soon(partial(self._reply, number, request))
 
@@ -171,12 +173,12 @@ class _Page:
         if self._is_stale:
             self._send_views()
 
-    def _send_views(self) -> None:
+    def _send_views(self, *, deep: bool = False) -> None:
         self._is_stale = False
         recording = self._host.recording()
         usage = recording.usage() if recording else None
         try:
-            taken = snapshot()
+            taken = snapshot(deep=deep)
             source, releases = (
                 showing(taken).source,
                 [each._asdict() for each in releases_in(taken)],

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from tensorscope.model.findings import Site
 
+MALLOC = "malloc"  # the library of a block that any library took from malloc by itself
+NOTABLE_CHANGE = 3_000_000  # of resident memory; running any cell at all may move it by less
+
 
 class TrackedBlock(NamedTuple):
     """One allocation. Addresses are reused; `serial` never is.
@@ -48,6 +51,8 @@ class CellUsage:
     live_bytes: int  # all of the run's buffers, when it ended
     start: float
     end: float
+    resident_change_bytes: int = 0  # of the whole process, whoever allocated
+    resident_peak_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +69,6 @@ class Usage:
     cells: tuple[CellUsage, ...]
     timeline: tuple[tuple[float, int], ...]  # (seconds, the most bytes alive until the next point)
     notes: tuple[str, ...]
+    resident_change_bytes: int = 0
+    resident_peak_bytes: int = 0
+    resident_rise_bytes: int = 0  # from the start to that peak

@@ -86,6 +86,7 @@ class Path:
     exact: bool = True
     inferred: bool = False  # a step was deduced from addresses
     site: Site | None = None
+    estimated: bool = False  # it leads to native memory, of about `nbytes`
 
     def __str__(self) -> str:
         return self.expression

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
 from tensorscope._native.graph.numbers import Numbers
+from tensorscope.model.books import Books
 from tensorscope.model.findings import CountEvent, Holder, Site
 
 # Edge flags. cysrc/graph/index.pxd says what they mean.
@@ -19,6 +20,7 @@ INFERRED = EDGE_FLAGS["INFERRED"]
 BORROWED = EDGE_FLAGS["BORROWED"]
 PACKAGED = EDGE_FLAGS["PACKAGED"]
 VIEW = EDGE_FLAGS["VIEW"]
+DETOUR = EDGE_FLAGS["DETOUR"]
 
 NO_POSITION = NO_NODE
 
@@ -52,6 +54,9 @@ class Role(StrEnum):
     AUTOGRAD = "autograd"
     STORE = "store"  # has many like buffers by design: a dataset, a fitted estimator
     FIGURES = "figures"  # a registry of open figures
+    BLOCKS = "blocks"  # that a library allocated for itself
+    LOST_BLOCKS = "lost blocks"  # that nothing points to
+    PAGES = "pages"  # of a mapped file, that are resident
 
     @property
     def is_container(self) -> bool:
@@ -99,13 +104,6 @@ class Amount(NamedTuple):
     exact: bool = True
 
 
-class Remainder(NamedTuple):
-    """The resident memory that is in no buffer."""
-
-    other_bytes: int  # Python and libraries
-    allocator_free_bytes: int
-
-
 @dataclass(frozen=True, slots=True)
 class Watched:
     """The object that a capture was asked about."""
@@ -131,6 +129,7 @@ class ProcessTotals:
     resident_bytes: int
     allocator_free_bytes: int | None = None
     devices: tuple[DeviceTotals, ...] = ()
+    books: Books | None = None  # older files have none
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -172,6 +171,13 @@ class HeapGraph:
     notes: tuple[str, ...]
     is_tracking: bool = False
 
+    # Resident memory that is no buffer, largest first. The node's role says what it is. A node
+    # with no bytes is an extension's object, which may keep some that only a deep scan would find.
+    estimate_nodes: Numbers = field(default_factory=lambda: Numbers("I"))
+    estimate_sizes: Numbers = field(default_factory=lambda: Numbers("Q"))
+    is_deep: bool = False
+    scan_failure: str = ""  # why a deep scan was not possible
+
     @property
     def garbage(self) -> int:
         return len(self.holders) - 1
@@ -197,13 +203,6 @@ class HeapGraph:
     def step(self, edge: int) -> str:
         step, position = self.steps[self.edge_steps[edge]], self.edge_positions[edge]
         return step if position == NO_POSITION else f"{step}[{position}]"
-
-    def remainder(self, buffer_bytes: int) -> Remainder:
-        rest = max(self.process.resident_bytes - buffer_bytes, 0)
-        # The allocator's figure is an estimate, and must leave room for the objects.
-        room = max(rest - sum(self.first_object_bytes), 0)
-        free = min(self.process.allocator_free_bytes or 0, room)
-        return Remainder(rest - free, free)
 
     def kind(self, node: int) -> Kind:
         return self.kinds[self.node_kinds[node]]

@@ -15,6 +15,7 @@ LEAF_STEP = ".variable"  # from its end to a leaf whose gradient it accumulates
 OPTIMIZER_STEP = ".optimizer"  # from a scheduler
 BASE_STEP = ".base"
 LOCALS_STEP = ".f_locals"
+BLOCKS_STEP = ".<native memory>"
 CELLS_STEP = ".<cells>"  # to those of a frame's variables that a closure shares
 
 _ATTRIBUTE = re.compile(r"\.(\w+)")

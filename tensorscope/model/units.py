@@ -17,6 +17,10 @@ def format_bytes(nbytes: int, *, exact: bool = True) -> str:
     return f"{value:,.0f} {_UNITS[-1]}"
 
 
+def format_estimate(nbytes: int) -> str:
+    return f"about {format_bytes(nbytes)}"
+
+
 def plural(count: int, noun: str) -> str:
     """`1 buffer`, `1,200 buffers`, `3 entries`."""
     if count == 1:

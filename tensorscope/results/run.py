@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tensorscope.capture.tracking import Recording
-from tensorscope.model.events import CellUsage, PeakLine, Usage
+from tensorscope.model.events import NOTABLE_CHANGE, CellUsage, PeakLine, Usage
 from tensorscope.model.findings import Site
 from tensorscope.model.units import format_bytes, plural
 from tensorscope.render.document import Block, Break, Column, Table, muted, paragraph, strong
@@ -26,8 +26,8 @@ _LINES_PER_CELL = 2
 class Run(Result):
     """The buffers that were allocated while tracking was on.
 
-    The figures move until the run ends, and never after. They cover NumPy, torch on the CPU and
-    `ts.Tensor`.
+    The figures move until the run ends, and never after. They cover NumPy, torch on the CPU, Arrow,
+    `ts.Tensor`, and blocks of 1 MB and more that any library takes from malloc.
     """
 
     _recording: Recording
@@ -101,8 +101,12 @@ class Run(Result):
     def _report(self) -> list[Block]:
         usage = self._recording.usage()
         scope = describe_threshold(usage.min_bytes)
-        if not usage.allocated_bytes:
+        resident = _describe_resident(usage)
+        if not usage.allocated_bytes and not resident:
             return [paragraph(f"Nothing was allocated in {scope}.")]
+        if not usage.allocated_bytes:
+            unseen = f"{resident}, from an allocator that is not tracked or outside {scope}."
+            return [paragraph(unseen), Break(), *_cell_table(usage.cells)]
         headline = paragraph(
             strong(f"Peak {format_bytes(usage.peak_bytes)}"),
             "" if usage.peak_cell is None else f" during In[{usage.peak_cell}]",
@@ -110,7 +114,8 @@ class Run(Result):
             f" {format_bytes(usage.freed_bytes)} freed,"
             f" {format_bytes(usage.kept_bytes)} kept, in {scope}",
         )
-        return [headline, Break(), *_cell_table(usage.cells), _peak_table(usage)]
+        process = [paragraph(muted(f"{resident}."))] if resident else []
+        return [headline, *process, Break(), *_cell_table(usage.cells), _peak_table(usage)]
 
 
 def describe_threshold(min_bytes: int) -> str:
@@ -123,11 +128,25 @@ def describe_threshold(min_bytes: int) -> str:
     return f"buffers of {format_bytes(min_bytes)} and more"
 
 
+def _describe_resident(usage: Usage) -> str:
+    change, peak = usage.resident_change_bytes, usage.resident_peak_bytes
+    if change >= NOTABLE_CHANGE:
+        return f"Resident memory rose by {format_bytes(change)}, and peaked at {format_bytes(peak)}"
+    if usage.resident_rise_bytes >= NOTABLE_CHANGE:
+        rise = format_bytes(usage.resident_rise_bytes)
+        return f"Resident memory rose by {rise} for a time, to a peak of {format_bytes(peak)}"
+    return ""
+
+
 def _cell_table(cells: tuple[CellUsage, ...]) -> list[Block]:
     if not cells:
         return []
-    figures = (Column(name, numeric=True) for name in ("allocated", "freed", "kept", "peak"))
-    columns = [Column("cell"), *figures, Column("total after", numeric=True), Column("peak from")]
+    titles = ("allocated", "freed", "kept", "peak", "total after", "resident", "its peak")
+    columns = [
+        Column("cell"),
+        *(Column(each, numeric=True) for each in titles),
+        Column("peak from"),
+    ]
     blocks: list[Block] = [Table(columns, [_cell_row(cell) for cell in cells[-_CELLS_SHOWN:]])]
     if (hidden := len(cells) - _CELLS_SHOWN) > 0:
         more = f"  and {plural(hidden, 'earlier cell')}, in the .cells of %track -o"
@@ -142,7 +161,9 @@ def _cell_row(cell: CellUsage) -> list[str]:
         lines.append(f"others ({format_bytes(rest)})")
     figures = cell.allocated_bytes, cell.freed_bytes, cell.kept_bytes, cell.peak_bytes
     sizes = map(format_bytes, (*figures, cell.live_bytes))
-    return [f"In[{cell.cell}]", *sizes, ", ".join(lines)]
+    change = f"{'+' * (cell.resident_change_bytes > 0)}{format_bytes(cell.resident_change_bytes)}"
+    resident = change, format_bytes(cell.resident_peak_bytes)
+    return [f"In[{cell.cell}]", *sizes, *resident, ", ".join(lines)]
 
 
 def _place(site: Site, cell: int) -> str:

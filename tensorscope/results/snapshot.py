@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tensorscope.browser.protocol import Source
 
 _ROWS = 20
+_MUCH_CACHE = 20_000_000  # allocators always keep some
 _BUFFERS_IN_DICT = 1000
 
 
@@ -65,6 +66,7 @@ class Variable:
     freed_bytes: int
     object_bytes: int
     exact: bool
+    native_bytes: int = 0  # about how much native memory it keeps; 0 without a deep scan
 
 
 class _Allocations(Sequence[Allocation]):
@@ -142,6 +144,16 @@ class Snapshot(Result):
     def resident_bytes(self) -> int:
         return self._heap.process.resident_bytes
 
+    @property
+    def breakdown(self) -> dict[str, int]:
+        """Resident bytes as "buffers", "objects", "native", "files", "free" and "unknown"."""
+        return self._ledger.books.parts()
+
+    @property
+    def files(self) -> dict[str, int]:
+        """The "files" of the breakdown, by package or by mapped file, largest first."""
+        return dict(self._ledger.books.file_shares)
+
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
         ledger, objects = self._ledger, self._heap.node_object_bytes
@@ -153,6 +165,7 @@ class Snapshot(Result):
                     ledger.freed[node],
                     objects[node],
                     ledger.is_exact(node),
+                    ledger.native.held[node],
                 )
                 for node, holder in enumerate(self._heap.holders)
                 if holder.kind == "variable"
@@ -189,7 +202,7 @@ class Snapshot(Result):
         if not isinstance(earlier, Snapshot):
             raise UsageError("diff needs another snapshot.")
         answer = compare(earlier._ledger, self._ledger)
-        return publish(Diff, answer, answer.growth)
+        return publish(Diff, answer, answer)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `tensorscope.load`. It has names, keys and sizes, but no contents."""
@@ -209,6 +222,8 @@ class Snapshot(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             "resident_bytes": self.resident_bytes,
+            "breakdown": self.breakdown,
+            "files": self.files,
             "buffer_bytes": self.buffer_bytes,
             "buffer_count": len(self.buffers),
             "buffers": plain(self.buffers[:_BUFFERS_IN_DICT]),
@@ -239,7 +254,8 @@ class Snapshot(Result):
 
 def releases_in(snapshot: Snapshot) -> tuple[Release, ...]:
     """What each kind of `free` would have freed."""
-    return forecast_release(snapshot._ledger, RELEASES).releases
+    releases = forecast_release(snapshot._ledger, RELEASES).releases
+    return tuple(each for each in releases if each.kind != "cache" or each.nbytes >= _MUCH_CACHE)
 
 
 def with_notes(snapshot: Snapshot, notes: tuple[str, ...]) -> Snapshot:

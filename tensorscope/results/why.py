@@ -11,7 +11,7 @@ from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.refs import Referrers
 from tensorscope.analysis.why import MOST_PATHS, Explanation
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path
-from tensorscope.model.units import format_bytes, plural
+from tensorscope.model.units import format_bytes, format_estimate, plural
 from tensorscope.render.document import (
     Block,
     Column,
@@ -23,7 +23,7 @@ from tensorscope.render.document import (
     paragraph,
     strong,
 )
-from tensorscope.render.findings import finding_blocks
+from tensorscope.render.findings import finding_blocks, prose
 from tensorscope.results.base import Result
 from tensorscope.results.requery import Verbs, asking
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _SHOWN_PATHS = 4  # for each holder
 _SHOWN_HOLDERS = 20
+_NOTABLE = 100_000
 _SHOWN_REFERRERS = 30
 
 
@@ -49,6 +50,7 @@ class Why(Result):
     fix: str | None
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    native_bytes: int  # about how much native memory it keeps; 0 without a deep scan
     _answer: Explanation = field(compare=False)
     _ledger: Ledger = field(compare=False)
     _verbs: Verbs
@@ -85,22 +87,47 @@ class Why(Result):
         return blocks + finding_blocks(self.findings)
 
     def _headline(self) -> list[str | Span]:
-        size = format_bytes(self.held_bytes, exact=self.exact)
+        answer, parts = self._answer, self._size()
+        if answer.unmeasured:
+            parts += prose(f", and its native memory is not measured {answer.unmeasured}")
+        parts.append(". ")
+        if objects := answer.subject.object_bytes:
+            parts.append(f"It also holds {format_bytes(objects)} of Python objects. ")
+        if self.native_bytes >= _NOTABLE and not self._is_mostly_native:
+            parts.append(f"It also keeps {format_estimate(self.native_bytes)} of native memory. ")
+        if answer.shareable_bytes >= _NOTABLE:
+            size = format_estimate(answer.shareable_bytes)
+            parts.append(f"It may share {size} of native memory that another object keeps. ")
         count = f"{plural(len(self.holders), 'holder')}:" if self.holders else "Nothing holds it."
-        target = name(self.target)
-        if objects := self._answer.subject.object_bytes:
-            count = f"It also holds {format_bytes(objects)} of Python objects. {count}"
-        if self._answer.mapped_bytes:
-            mapped = f"{format_bytes(self._answer.mapped_bytes)}, which the system pages in and out"
+        return [*parts, count]
+
+    @property
+    def _is_mostly_native(self) -> bool:
+        is_listed = any(path.estimated for path in self.paths)
+        return is_listed and self.native_bytes > 20 * self.held_bytes
+
+    def _size(self) -> list[str | Span]:
+        answer, target = self._answer, name(self.target)
+        size = format_bytes(self.held_bytes, exact=self.exact)
+        if mapped := answer.subject.mapped_bytes:
+            cached = f"{format_bytes(answer.cached_bytes)} of it resident"
+            file = f"{format_bytes(mapped)}, {cached}, which the system pages in and out"
             besides = f", and uses {size} besides" if self.held_bytes else ""
-            return [target, f" maps a file of {mapped}{besides}. {count}"]
-        if not self._answer.subject.is_buffers:
-            return [target, f" is {size} of Python objects. {count}"]
-        if self.freed_bytes is None:
-            return [target, " uses ", strong(size), f". {count}"]
-        freed = format_bytes(self.freed_bytes)
+            return [target, f" maps a file of {file}{besides}"]
+        if not answer.subject.is_buffers:
+            return [target, f" is {size} of Python objects"]
+        freed = None if self.freed_bytes is None else format_bytes(self.freed_bytes)
+        if self._is_mostly_native:
+            doubt = ", which may be shared" * any(path.estimated for path in self.borrowers)
+            size = f"{format_estimate(self.native_bytes)} of native memory{doubt}"
+            if (answer.native_freed_bytes or 0) >= 0.95 * self.native_bytes:
+                return ["Deleting ", target, " frees ", strong(size)]
+            if answer.native_freed_bytes is not None:
+                freed = format_estimate(answer.native_freed_bytes)
+        if freed is None:
+            return [target, " uses ", strong(size)]
         verb = "Deleting " if self.holders[0].kind == "variable" else "Cutting "
-        return [verb, target, " frees ", strong(freed), f" of {size}. {count}"]
+        return [verb, target, " frees ", strong(freed), f" of {size}"]
 
     def _rows(self) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -108,8 +135,9 @@ class Why(Result):
         for paths in groups[:_SHOWN_HOLDERS]:
             for index, path in enumerate(paths[:_SHOWN_PATHS]):
                 holder = "" if index else str(path.holder)
-                facts = [path.description, format_bytes(path.nbytes, exact=path.exact)]
-                facts.append(str(path.site or ""))
+                size = format_bytes(path.nbytes, exact=path.exact)
+                size = format_estimate(path.nbytes) if path.estimated else size
+                facts = [path.description, size, str(path.site or "")]
                 if rows and len(paths) == 1 and path.nbytes == self.held_bytes:
                     same = "buffer" if self._answer.subject.is_buffers else "object"
                     facts = [f"the same {same}{'s' if path.count > 1 else ''}", "", ""]
@@ -122,7 +150,8 @@ class Why(Result):
         if len(groups) > _SHOWN_HOLDERS:
             rows.append([f"and {len(groups) - _SHOWN_HOLDERS:,} more", "", "", "", ""])
         for path in self.borrowers[:_SHOWN_HOLDERS]:
-            rows.append([str(path.holder), path.summary, "borrows it, and holds nothing", "", ""])
+            what = "may share it" if path.estimated else "borrows it, and holds nothing"
+            rows.append([str(path.holder), path.summary, what, "", ""])
         return rows
 
 

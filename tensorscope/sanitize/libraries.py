@@ -2,39 +2,23 @@
 
 import bisect
 import mmap
-import os
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tensorscope._native.linux.guard import symbols
-from tensorscope._native.linux.import_slots import ImportSlot, import_slots, loaded_libraries
+from tensorscope._native.linux.import_slots import loaded_libraries
+from tensorscope.capture.shared_objects import is_interpreter, is_own
 from tensorscope.sanitize.names import function_name, library_name
 
-_OWN_FOLDER = os.path.dirname(symbols.__file__) + os.sep
-_INTERPRETER = re.compile(r"^$|/libpython3[^/]*$")
 _RUNTIME = re.compile(r"(^|/)(ld-|linux-vdso|lib(c|m|pthread|gcc_s|stdc\+\+|ffi)[.-])[^/]*$")
 _EVALUATORS = ("_PyEval_Eval", "_PyEval_Vector", "_TAIL_CALL_")
 
 
-def is_own(library: str) -> bool:
-    """Our hooks must reach the real functions, and are nobody's culprit."""
-    return library.startswith(_OWN_FOLDER)
-
-
-def is_interpreter(library: str) -> bool:
-    return bool(_INTERPRETER.search(library))
-
-
 def is_extension(library: str) -> bool:
     return not (is_interpreter(library) or is_own(library) or _RUNTIME.search(library))
-
-
-def loaded_ranges() -> dict[str, tuple[int, int]]:
-    return {path: (start, end) for path, _, start, end in loaded_libraries()}
 
 
 class NativeFrame(NamedTuple):
@@ -92,22 +76,3 @@ def _function_at(path: str, offset: int) -> str | None:
     except (OSError, ValueError):
         return None
     return name and function_name(name)
-
-
-# A search reads every relocation of a library, and a library with a slot is never unloaded.
-_searched: defaultdict[str, set[str]] = defaultdict(set)
-_slots: defaultdict[str, dict[ImportSlot, None]] = defaultdict(dict)
-
-
-def imports_of(symbols: Iterable[str]) -> dict[str, list[ImportSlot]]:
-    """For each symbol, its slots in every loaded library but our own."""
-    paths = loaded_ranges().keys()
-    found = {}
-    for symbol in symbols:
-        # Searching the executable's empty path searches everything.
-        for path in paths - _searched[symbol] if _searched[symbol] else [""]:
-            slots = import_slots(symbol, path)
-            _slots[symbol] |= dict.fromkeys(slot for slot in slots if not is_own(slot.library))
-        _searched[symbol] |= paths
-        found[symbol] = list(_slots[symbol])
-    return found

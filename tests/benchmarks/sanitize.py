@@ -18,7 +18,7 @@ from training import mlp_step
 
 from tensorscope import audit, guard
 from tensorscope._native.linux.guard import watch
-from tensorscope.sanitize.libraries import imports_of, is_interpreter
+from tensorscope.capture.shared_objects import imports_of, is_interpreter
 
 PAIRS = 15
 

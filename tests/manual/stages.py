@@ -63,6 +63,14 @@ STAGES = {
         """
     ],
     "findings.md": ["history, kept = [], []\ndef train_one_epoch(): kept.append(np.ones(10**6))"],
+    "native-memory.md": [
+        """
+        import sqlite3
+        database = sqlite3.connect(":memory:")
+        database.execute("create table t (x)")
+        database.executemany("insert into t values (randomblob(?))", [(1000,)] * 40_000);
+        """
+    ],
     "freeing.md": [
         "np.ones(10_000_000)",
         Raising("def smooth(signal): raise ValueError\nsmooth(np.ones(5_000_000))"),

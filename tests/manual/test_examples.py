@@ -35,10 +35,13 @@ SIZE = r"[\d.]+ [kMG]?B"
 VARYING = {
     r"(In|Out)\[\d+\]|handle \d+|\d+ paths|0x[0-9a-f]+": "_",
     rf"{SIZE}(?= resident| as unmanaged)|(?<=fell by ){SIZE}": "_",
-    rf"{SIZE} Python and libraries( \+ {SIZE} free in the allocator)?": "_",
+    rf" \+ {SIZE} Python objects.*|^\+ {SIZE} code and files.*": "",
+    r"about (\d\d)[\d.]* MB": r"about \1 MB",
     rf"^(tcp://\S+) {SIZE} (.*) {SIZE} {SIZE}$": r"\1 _ \2 _ _",  # resident, free and Python
     r"tcp://\S+": "_",
-    r"^cycle [\d.]+ k?B$": "cycle _",
+    rf"^(In\[_\]|_)((?: {SIZE}){{5}}) [-+]?{SIZE} {SIZE}": r"\1\2",  # a cell's resident memory
+    r", and give back about .*(?=\.)|^Resident memory rose.*": "",
+    r"^(cycle|cache) [\d.]+ [kM]?B$": r"\1 _",
 }
 
 

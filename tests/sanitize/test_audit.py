@@ -262,3 +262,27 @@ def test_inside_a_guard_and_while_tracking(faulty):
 def test_bad_input(options, complaint):
     with pytest.raises(ts.Error, match=complaint):
         audit(**{"function": ignore, **options})
+
+
+def test_an_object_that_a_callback_made_is_lost():
+    def lose(make):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(make()))
+
+    (finding,) = audit(lose, [lambda size=100_000: "x" * size]).findings
+    assert (finding.kind, finding.nbytes) == ("leaked-object", pytest.approx(100_000, rel=0.02))
+    assert "no fault" in finding.message
+
+
+def test_an_object_that_a_module_keeps_is_not_lost(monkeypatch):
+    monkeypatch.setattr(ctypes, "kept", [], raising=False)
+    report = audit(lambda size=1000: ctypes.kept.append("x" * size))
+    assert [finding.kind for finding in report.findings] == []
+
+
+def test_a_write_to_a_read_only_argument_is_named(tmp_path):
+    def clear(vectors):
+        ctypes.memset(vectors.ctypes.data + 64, 0, 8)
+
+    np.save(tmp_path / "vectors.npy", np.ones(100))
+    (finding,) = audit(clear, [np.load(tmp_path / "vectors.npy", mmap_mode="r")]).findings
+    assert "writes to `vectors`, which is read-only" in finding.message

@@ -55,7 +55,7 @@ def test_every_hook_is_gone_with_the_last_buffer(run_script):
     done = run_script("""
         import _imp, faulty, numpy as np, sys
         from tensorscope.adapters.numpy import allocator as numpy
-        from tensorscope.sanitize.libraries import imports_of
+        from tensorscope.capture.shared_objects import imports_of
 
         def state():
             slots = numpy.slots() | imports_of(["memcpy", "sigaction", "_Py_Dealloc"])

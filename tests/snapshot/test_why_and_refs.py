@@ -1,5 +1,4 @@
 import ctypes
-import re
 import subprocess
 import sys
 import weakref
@@ -161,11 +160,12 @@ def test_memory_that_was_given_back_is_not_called_free():
     script = """if True:
         import numpy as np, tensorscope as ts
         kept = [np.ones(10_000) for _ in range(2500)][::100]
-        print(ts.snapshot()); ts.free("cycle"); print(ts.snapshot())
+        before = ts.snapshot().breakdown; ts.free("cycle"); after = ts.snapshot().breakdown
+        for parts in (before, after): print(parts["objects"] + parts["native"] + parts["unknown"])
     """
     pytest.importorskip("tensorscope._native.linux.malloc")
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    before, after = map(float, re.findall(r"(\S+) MB Python and libraries", printed))
+    before, after = map(int, printed.split())
     assert after == pytest.approx(before, rel=0.25)
 
 

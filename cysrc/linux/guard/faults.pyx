@@ -78,7 +78,11 @@ cdef extern from "failures.hpp" namespace "tensorscope::failures":
 
 
 cdef extern from "last_words.hpp" namespace "tensorscope::last_words":
-    void leave_in(NativeStack* memory)
+    cdef cppclass Words:
+        NativeStack stack
+        size_t refused_address
+
+    void leave_in(Words* memory)
 
 
 # Behind the tracker and in front of the guard.
@@ -190,23 +194,27 @@ def bind_to_parent():
 cdef class CrashRecord:
     """Memory that a child shares with its parent, for the native stack of its crash."""
 
-    cdef NativeStack* shared
+    cdef Words* shared
 
     def __cinit__(self):
         cdef void* page = mmap(
-            NULL, sizeof(NativeStack), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0
+            NULL, sizeof(Words), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0
         )
         if page == MAP_FAILED:
             raise MemoryError
-        self.shared = <NativeStack*>page
+        self.shared = <Words*>page
 
     def __dealloc__(self):
         if self.shared != NULL:
-            munmap(self.shared, sizeof(NativeStack))
+            munmap(self.shared, sizeof(Words))
 
     def fill_on_crash(self):
         """For the child, which must keep this object alive."""
         leave_in(self.shared)
 
     def stack(self):
-        return tuple(self.shared.addresses())
+        return tuple(self.shared.stack.addresses())
+
+    def refused_address(self):
+        """If it died of an access that the memory's protection forbids, where. Otherwise 0."""
+        return self.shared.refused_address

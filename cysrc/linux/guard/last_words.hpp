@@ -10,18 +10,27 @@
 namespace tensorscope {
 namespace last_words {
 
-static NativeStack* shared_stack;
+struct Words {
+    NativeStack stack;
+    uintptr_t refused_address;  // that is mapped, but not for the access that was tried
+};
+
+static Words* shared;
 static pid_t speaker;  // The audited code's own children inherit the handler.
 
-static void on_crash(int number, siginfo_t*, void* context) {
+static void on_crash(int number, siginfo_t* info, void* context) {
     // A call through a null pointer leaves nothing to unwind from.
     const uintptr_t instruction = registers::instruction(*static_cast<ucontext_t*>(context));
-    if (instruction && getpid() == speaker) shared_stack->capture(instruction);
+    if (instruction && getpid() == speaker) {
+        const bool is_refused = number == SIGSEGV && info->si_code == SEGV_ACCERR;
+        shared->refused_address = is_refused ? reinterpret_cast<uintptr_t>(info->si_addr) : 0;
+        shared->stack.capture(instruction);
+    }
     raise(number);
 }
 
-inline void leave_in(NativeStack* memory) {
-    shared_stack = memory;
+inline void leave_in(Words* memory) {
+    shared = memory;
     speaker = getpid();
     static char spare_stack[1 << 16];  // for when the real one has overflowed
     const stack_t spare{spare_stack, 0, sizeof spare_stack};

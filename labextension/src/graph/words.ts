@@ -14,6 +14,7 @@ const HOLDERS = new Map([
 const PLACES = new Map([
   ["objects", "Python objects"],
   ["file", "mapped file"],
+  ["native", "native memory"],
 ]);
 
 export function wordsIn(box: Box): { title: string; detail: string } {
@@ -28,7 +29,8 @@ export function wordsIn(box: Box): { title: string; detail: string } {
     case "buffer": {
       const { nbytes, exact, place, count: many } = box.buffer;
       const detail = many === 1 ? `${place} buffer` : plural(many, `${place} buffer`);
-      return { title: bytes(nbytes, exact), detail: PLACES.get(place) ?? detail };
+      const title = place === "native" ? `about ${bytes(nbytes)}` : bytes(nbytes, exact);
+      return { title, detail: PLACES.get(place) ?? detail };
     }
   }
 }

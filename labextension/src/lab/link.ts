@@ -112,6 +112,11 @@ export class KernelLink {
     }
   }
 
+  /** The next views have libraries' own memory too. */
+  scan(): void {
+    this.send({ type: "scan" });
+  }
+
   /** Resolves to a payload. It connects first if it has to. */
   async request(request: object): Promise<unknown> {
     this.connectIfWanted(true);

@@ -6,6 +6,7 @@ import { type Child, fill, h } from "../dom";
 import { bytes } from "../format";
 import { PATHS } from "../icons";
 import { Viewer } from "../mount";
+import { readPayload } from "../protocol";
 import { iconButton, toggle } from "../views/parts";
 import { free, type Release, setTracking } from "./actions";
 import { EXPLANATIONS, type KernelLink, type Views } from "./link";
@@ -107,7 +108,7 @@ export class MemoryPanel extends Widget {
     fill(this.header, link && this.controls(link));
     fill(
       this.footer,
-      link?.views && tab === "Holders" && releaseButtons(link, link.views.releases),
+      link?.views && tab === "Holders" && [scanButton(link, link.views), releaseButtons(link, link.views.releases)],
     );
   }
 
@@ -163,6 +164,16 @@ export class MemoryPanel extends Widget {
         ),
     ];
   }
+}
+
+/** A deep scan takes a moment, so the panel never starts one by itself. */
+function scanButton(link: KernelLink, { overview }: Views): Child {
+  const { view } = readPayload(overview);
+  return (
+    view.kind === "overview" &&
+    !!view.couldMeasure &&
+    h("button", { "data-key": "scan", on: { click: () => link.scan() } }, "Measure native memory")
+  );
 }
 
 function releaseButtons(link: KernelLink, releases: Release[]): Child {

@@ -6,7 +6,7 @@ import { Canvas } from "../graph/canvas";
 import { diagramOf, freedBytes } from "../graph/diagram";
 import { draw, legend } from "../graph/drawing";
 import type { Graph } from "../protocol";
-import { findingCards, section, snippet } from "./parts";
+import { findingCards, prose, section, snippet } from "./parts";
 
 export function graphView(view: Graph, context: Context): Child {
   const { graph } = view;
@@ -16,6 +16,7 @@ export function graphView(view: Graph, context: Context): Child {
   }
   const total = sum(graph.blocks, ({ nbytes }) => nbytes);
   const exact = graph.blocks.every((block) => block.exact);
+  const about = graph.blocks.some(({ place }) => place === "native") ? "about " : "";
   const diagram = () => diagramOf(graph, choices.switchedOff, choices.expanded);
   const whatIf = h("p", { class: "ts-what-if", role: "status" });
   const footer = h("div", "ts-graph-footer");
@@ -36,7 +37,7 @@ export function graphView(view: Graph, context: Context): Child {
 
   function showWhatIf(): void {
     const off = choices.switchedOff;
-    const freed = bytes(freedBytes(graph, off), exact && !graph.merged);
+    const freed = about + bytes(freedBytes(graph, off), exact && !graph.merged);
     const names = off.map((name, index) => [index > 0 && ", ", h("code", {}, name)]);
     whatIf.classList.toggle("ts-active", off.length > 0);
     fill(
@@ -87,12 +88,12 @@ export function graphView(view: Graph, context: Context): Child {
   const objects = view.objects ? ` and ${bytes(view.objects)} of Python objects` : "";
   const undrawn = view.undrawnHolders ? `, ${view.undrawnHolders} with too little to draw` : "";
   const holders = plural(view.holderCount, "holder") + undrawn;
-  const summary = ` ${bytes(total, exact)}${objects}, kept by ${holders}`;
+  const summary = ` ${about}${bytes(total, exact)}${objects}, kept by ${holders}`;
   const advice = view.advice.map((text) =>
     h("p", {}, `${view.fix ? "Then" : "You must"} ${text}.`),
   );
   return [
-    h("h3", {}, h("code", {}, view.target), h("small", {}, summary)),
+    h("h3", {}, h("code", {}, view.target), h("small", {}, summary, view.unmeasured && prose(`; its native memory is not measured ${view.unmeasured}`))),
     whatIf,
     canvas.element,
     footer,

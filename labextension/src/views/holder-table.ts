@@ -56,8 +56,8 @@ export function holderTable(
     const { fix, advice } = remedyOf(each);
     const element = row(
       h("button", { ...options, "data-key": name }, holderLabel(each)),
-      meter(each.held, largest, "held", each.exact),
-      meter(each.frees, largest, "frees"),
+      meter(each.held, largest, "held", each.estimated ? "about" : each.exact ? "exact" : "at least"),
+      meter(each.frees, largest, "frees", each.estimated && each.frees > 0 ? "about" : "exact"),
       h(
         "div",
         "ts-why",

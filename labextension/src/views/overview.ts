@@ -1,9 +1,10 @@
 /** `%mem`: the process's memory, its holders, a treemap and the findings. */
 import type { Context } from "../context";
 import { type Child, fill, h } from "../dom";
-import { bytes, holderName, percent, plural } from "../format";
+import { holderName, plural } from "../format";
 import type { Overview } from "../protocol";
 import { holderTable } from "./holder-table";
+import { memoryBar } from "./memory-bar";
 import { findingCards, iconButton, prose, section } from "./parts";
 import { treemap } from "./treemap";
 
@@ -34,8 +35,9 @@ export function overviewView(view: Overview, context: Context): Child {
 
   const more = view.omittedFindings;
   return [
-    view.bars.map(memoryBar),
+    view.bars.map((bar) => memoryBar(bar, view.books)),
     holders.element,
+    view.unmeasured && h("p", "ts-note", prose(view.unmeasured)),
     view.hint && h("p", "ts-note", prose(view.hint)),
     view.tiles.length > 0 &&
       section(
@@ -49,33 +51,4 @@ export function overviewView(view: Overview, context: Context): Child {
         more > 0 && h("p", "ts-note", `and ${plural(more, "smaller finding")}`),
       ),
   ];
-}
-
-function memoryBar(bar: Overview["bars"][number]): Child {
-  const { place, exact, total, buffers, other, free } = bar;
-  if (place === "files") {
-    return h("p", "ts-note", `${bytes(buffers, exact)} mapped from files, not counted below`);
-  }
-  const isHost = place === "cpu";
-  const isUntouched = bar.untouched ?? (isHost && buffers > total);
-  const untouched = isUntouched ? ", some of it untouched or swapped out" : "";
-  const parts = [
-    { tone: "held", nbytes: buffers, size: bytes(buffers, exact), what: `in buffers${untouched}` },
-    { tone: "other", nbytes: other, what: isHost ? "Python and libraries" : "held natively" },
-    { tone: "free", nbytes: free, what: "free in the allocator" },
-  ].filter(({ nbytes }, index) => nbytes > 0 || index === 0);
-
-  const segments = parts.map(({ tone, nbytes }) =>
-    h("i", { class: `ts-fill-${tone}`, style: { width: percent(nbytes, total) } }),
-  );
-  const legend = parts.map(({ tone, nbytes, size, what }) =>
-    h("span", {}, h("i", `ts-fill-${tone}`), h("b", {}, size ?? bytes(nbytes)), ` ${what}`),
-  );
-  return h(
-    "div",
-    "ts-memory",
-    h("h3", {}, bytes(total), h("small", {}, isHost ? " resident" : ` on ${place}`)),
-    h("div", "ts-stack", segments),
-    h("div", "ts-legend", legend),
-  );
 }

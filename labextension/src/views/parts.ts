@@ -62,10 +62,15 @@ export function holderLabel({ name, kind }: { name: string; kind: string }): Chi
 }
 
 /** A figure over a bar of its size. */
-export function meter(nbytes: number, largest: number, tone: string, exact = true): HTMLElement {
+export type Accuracy = "exact" | "at least" | "about";
+
+const SIGNS = { exact: "", "at least": "≥ ", about: "≈ " };
+
+export function meter(nbytes: number, largest: number, tone: string, accuracy: Accuracy = "exact"): HTMLElement {
   const bar = h("i", { class: `ts-fill-${tone}`, style: { width: percent(nbytes, largest) } });
   // A narrow column has no room for the words.
-  const figure = h("span", { title: bytes(nbytes, exact) }, !exact && "≥ ", bytes(nbytes));
+  const title = accuracy === "exact" ? bytes(nbytes) : `${accuracy} ${bytes(nbytes)}`;
+  const figure = h("span", { title }, SIGNS[accuracy], bytes(nbytes));
   return h("div", "ts-meter", figure, h("div", {}, bar));
 }
 

@@ -8,9 +8,17 @@ import { meter, row, section, siteLink, table } from "./parts";
 
 type Cell = Timeline["cells"][number];
 
+const NOTABLE_CHANGE = 3e6;
+
 export function timelineView(view: Timeline, { choices }: Context): Child {
+  const [rise = 0] = view.resident ?? [];
   if (view.allocated === 0) {
-    return h("p", "ts-note", `No buffer of ${bytes(view.minBytes)} or more has been allocated.`);
+    const nothing = `No buffer of ${bytes(view.minBytes)} or more has been seen`;
+    const but = rise >= NOTABLE_CHANGE ? `, but resident memory has risen by ${bytes(rise)}` : "";
+    return [
+      h("p", "ts-note", `${nothing}${but}.`),
+      view.cells.length > 0 && cellTable(view, undefined, () => undefined),
+    ];
   }
   const body = h("div");
   const choose = ({ cell }: Cell): void => {
@@ -95,6 +103,7 @@ function cellTable(view: Timeline, chosen: Cell | undefined, choose: (cell: Cell
       meter(cell.peak, largest, "peak"),
       meter(cell.kept, largest, "held"),
       bytes(cell.freed),
+      ...(cell.resident ? [residentChange(...cell.resident)] : []),
     );
     element.className = classes("ts-clickable", { "ts-selected": cell === chosen });
     element.addEventListener("click", () => choose(cell));
@@ -103,8 +112,13 @@ function cellTable(view: Timeline, chosen: Cell | undefined, choose: (cell: Cell
   return [
     view.earlierCells > 0 &&
       h("p", "ts-note", `After ${plural(view.earlierCells, "earlier cell")}:`),
-    table("ts-cells", ["Cell", "Peak", "Kept", "Freed"], rows),
+    table("ts-cells", ["Cell", "Peak", "Kept", "Freed", ...(view.resident ? ["Resident"] : [])], rows),
   ];
+}
+
+function residentChange(change: number, peak: number): Child {
+  const title = `Resident memory peaked at ${bytes(peak)}`;
+  return h("span", { title }, change > 0 ? "+" : "", bytes(change));
 }
 
 function peakLines({ peak, peakLines: lines }: Timeline | Cell): Child {
@@ -117,5 +131,5 @@ function peakLines({ peak, peakLines: lines }: Timeline | Cell): Child {
   }
   return rows.length > 0
     ? table("ts-lines-table", ["Line", "Alive at the peak"], rows)
-    : h("p", "ts-note", "This cell allocated nothing.");
+    : h("p", "ts-note", "No allocation of this cell was seen.");
 }

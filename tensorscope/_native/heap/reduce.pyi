@@ -18,6 +18,8 @@ class Reduction:
     buffer_origins: Numbers
     buffer_addresses: Numbers
     buffer_sizes: Numbers
+    estimate_nodes: Numbers
+    estimate_sizes: Numbers
     steps: list[str]
     kinds: list[Any]
     origins: list[tuple[str, str, bool, bool]]

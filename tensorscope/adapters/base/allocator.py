@@ -32,6 +32,14 @@ class Record(NamedTuple):
     read_stack: Callable[[], Sequence[Frame]]  # innermost frame first
 
 
+class PoolUse(NamedTuple):
+    """An allocator that a library brings along, and that keeps freed memory until it is asked."""
+
+    name: str
+    live_bytes: int
+    address: int  # anywhere in its memory
+
+
 class History(Protocol):
     """A library's own record of its devices' allocations, which is on until `close()`."""
 
@@ -51,6 +59,10 @@ class Allocator:
     # The class of its arrays, if they are laid out as NumPy's, for the guard to read.
     array_type: Callable[[], type | None] = lambda: None
     is_seen_by_tracemalloc: bool = False
+    # Parts of the paths of the files whose calls of malloc those hooks have seen already.
+    hooked_files: tuple[str, ...] = ()
+    # Whether each block is an array's, so that one without an array has been leaked.
+    gives_only_buffers: bool = True
 
     # For an allocator that remembers its blocks: those of at least a given size.
     records: Callable[[int], Iterable[Record]] = lambda min_bytes: ()
@@ -61,4 +73,7 @@ class Allocator:
     # A value's owners in native code, by what they own. Empty unless it is the library's.
     owner_counts: Callable[[object], Mapping[str, int]] = lambda value: {}
     prepare_forked_child: Callable[[], None] = lambda: None
+    pool: Callable[[], PoolUse | None] = lambda: None
+    # Counts of things that a healthy loop stops making, by the advice for when it does not.
+    symptoms: Callable[[], Mapping[str, int]] = dict
     return_free_memory: Callable[[], None] = lambda: None

@@ -20,6 +20,11 @@ class Library:
     heap: type[HeapAdapter] = HeapAdapter
     allocator: Allocator = field(default_factory=Allocator)
     writes: WriteRules = field(default_factory=WriteRules)
+    # The packages whose extension objects keep no native memory to speak of, or none that `heap`
+    # does not find, and the beginnings of the full names of the classes that do all the same.
+    # Any other extension object is a reason for a deep scan.
+    understood: tuple[str, ...] = ()
+    opaque: tuple[str, ...] = ()
     # By a kind of `free`, what lets go of the library's part of it.
     releases: Mapping[str, Callable[[], None]] = field(default_factory=dict)
 

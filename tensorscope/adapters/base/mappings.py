@@ -12,13 +12,17 @@ from tensorscope.errors import UnsupportedError
 
 _MAPS = "/proc/self/maps"
 # These look like files, but their pages are memory.
-_MEMORY_FILES = (b"/dev/", b"/memfd:", b"/SYSV", b"/anon_hugepage", b"/run/shm/")
+MEMORY_FILES = (b"/dev/", b"/memfd:", b"/SYSV", b"/anon_hugepage", b"/run/shm/")
 # Marks the files of LMDB, which maps more than there is on purpose.
 _LMDB = 0xBEEFC0DE
 
 # For each page, /proc/self/pagemap has a word whose top byte says where the page is.
 _PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
-_IS_COPY = bytes(bool(top & (_PRESENT | _SWAPPED)) and not top & _OF_A_FILE for top in range(256))
+_ABSENT, _COPY, _CACHED = range(3)
+_STATES = bytes(
+    _ABSENT if not top & (_PRESENT | _SWAPPED) else _CACHED if top & _OF_A_FILE else _COPY
+    for top in range(256)
+)
 _PAGES_AT_ONCE = 1 << 17
 
 
@@ -28,7 +32,6 @@ class _Mapping(NamedTuple):
     first_start: int  # of the first mapping of the same shared memory
     is_file: bool
     is_shared: bool  # with a file, or with any process that knows its name
-    copies_on_write: bool
     is_readable: bool
     path: bytes
 
@@ -48,13 +51,12 @@ class Mappings:
             addresses, permissions, offset, device, inode, path = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in addresses.split(b"-"))
             identity = (device, inode, offset) if permissions.endswith(b"s") else (addresses,)
-            is_file = not path.startswith(_MEMORY_FILES)
+            is_file = not path.startswith(MEMORY_FILES)
             is_shared = permissions.endswith(b"s") and not path.startswith(b"/dev/zero")
             first_start = shared.setdefault(identity, start)
             reads = is_file and permissions.startswith(b"r")
-            copies = permissions.startswith(b"rw") and permissions.endswith(b"p")
             self._mappings.append(
-                _Mapping(start, end, first_start, is_file, is_shared, copies, reads, path.rstrip())
+                _Mapping(start, end, first_start, is_file, is_shared, reads, path.rstrip())
             )
         self._starts = [mapping.start for mapping in self._mappings]
 
@@ -88,20 +90,33 @@ class Mappings:
                 return os.path.basename(os.fsdecode(mapping.path))
         return None
 
-    def copied_bytes(self, start: int, end: int) -> int:
-        """How much of a private mapping has been written to, and so has become ordinary memory."""
-        mapping = self._find(start)
-        if mapping is None or not mapping.copies_on_write:
-            return 0
-        pages, copies = range(start // mmap.PAGESIZE, -(-end // mmap.PAGESIZE)), 0
-        with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
-            for first in pages[::_PAGES_AT_ONCE]:
-                file.seek(8 * first)
-                words = file.read(8 * min(_PAGES_AT_ONCE, pages.stop - first))
-                copies += words[7::8].translate(_IS_COPY).count(1)
-        return min(copies * mmap.PAGESIZE, end - start)
-
     def canonical(self, address: int) -> int:
         """One address for all the mappings of a byte of shared memory."""
         mapping = self._find(address)
         return address if mapping is None else address - mapping.start + mapping.first_start
+
+
+class FilePages:
+    """Which pages of a mapped file are resident, and which have become memory by being written."""
+
+    def __init__(self, start: int, end: int) -> None:
+        pages = range(start // mmap.PAGESIZE, -(-end // mmap.PAGESIZE))
+        self._first, self._states = pages.start, bytearray()
+        with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
+            for first in pages[::_PAGES_AT_ONCE]:
+                file.seek(8 * first)
+                words = file.read(8 * min(_PAGES_AT_ONCE, pages.stop - first))
+                self._states += words[7::8].translate(_STATES)
+
+    def copied_bytes(self, start: int, end: int) -> int:
+        return self._bytes_in(_COPY, start, end)
+
+    def cached_bytes(self, start: int, end: int) -> int:
+        return self._bytes_in(_CACHED, start, end)
+
+    def _bytes_in(self, state: int, start: int, end: int) -> int:
+        first, before = divmod(start - self._first * mmap.PAGESIZE, mmap.PAGESIZE)
+        last, within = divmod(end - self._first * mmap.PAGESIZE, mmap.PAGESIZE)
+        count = self._states.count
+        edges = count(state, last, last + 1) * within - count(state, first, first + 1) * before
+        return count(state, first, last) * mmap.PAGESIZE + edges

@@ -7,5 +7,6 @@ LIBRARY = Library(
     "IPython",
     "IPython.core.interactiveshell",
     heap=IPythonAdapter,
+    understood=("zmq",),
     releases={"out": forget_outputs, "traceback": forget_exceptions},
 )

@@ -10,4 +10,5 @@ LIBRARY = Library(
     heap=NumpyAdapter,
     allocator=allocator.ALLOCATOR,
     writes=functions.RULES,
+    understood=("numpy",),
 )

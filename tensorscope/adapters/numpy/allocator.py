@@ -26,4 +26,6 @@ def array_type() -> type | None:
     return None if notes else loaded("numpy", "ndarray")
 
 
-ALLOCATOR = Allocator(slots, allocate, array_type, is_seen_by_tracemalloc=True)
+ALLOCATOR = Allocator(
+    slots, allocate, array_type, is_seen_by_tracemalloc=True, hooked_files=("/_multiarray_umath.",)
+)

@@ -9,5 +9,6 @@ LIBRARY = Library(
     "pandas",
     "pandas.core.api",
     heap=PandasAdapter,
+    understood=("pandas",),
     writes=WriteRules(target_for, is_mutator=lambda name, owner: name == "update"),
 )

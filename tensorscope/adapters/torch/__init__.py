@@ -6,5 +6,11 @@ from tensorscope.adapters.torch.heap import TorchAdapter
 from tensorscope.adapters.torch.writes import functions
 
 LIBRARY = Library(
-    "torch", "torch.optim", heap=TorchAdapter, allocator=allocator.ALLOCATOR, writes=functions.RULES
+    "torch",
+    "torch.optim",
+    heap=TorchAdapter,
+    allocator=allocator.ALLOCATOR,
+    writes=functions.RULES,
+    understood=("torch",),
+    opaque=("torch.Script", "torch._C.Script"),
 )

@@ -59,6 +59,7 @@ def prepare_forked_child() -> None:
 ALLOCATOR = Allocator(
     slots,
     allocate,
+    hooked_files=("/libc10.so",),
     records=cuda.records,
     start_history=cuda.CudaHistory,
     owners=owners,

@@ -26,6 +26,8 @@ _RAW = "_raw_saved_"
 _LARGEST_NODE_WORDS = 160
 _MOST_HOOKS = 1000
 _DEEP = 1000
+# About what C++ allocates for each node with its edges, and for each value that it can save.
+_NODE_BYTES, _SAVED_BYTES = 600, 96
 
 
 class NodeType(NamedTuple):
@@ -72,6 +74,7 @@ class Autograd:
             if len(self._seen) % _DEEP == 0:
                 self._keep_destruction_shallow()
             self._heap.describe(node, node_type.kind)
+            self._heap.add_overhead(node, _NODE_BYTES + _SAVED_BYTES * len(node_type.saved))
             for index, (following, _) in enumerate(node_type.next_functions(function)):
                 if following is not None:
                     pending.append((node, following, f".next_functions[{index}][0]"))

@@ -21,6 +21,8 @@ from tensorscope.adapters.torch.tensors import Tensors
 from tensorscope.adapters.torch.views import LEAF_HOOKS, field_of, may_be_stale
 from tensorscope.model.graph import HIDDEN, INFERRED, VIEW, Kind, Role
 
+# About what C++ allocates for each tensor, and for one that autograd knows.
+_TENSOR_BYTES, _AUTOGRAD_BYTES = 224, 192
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
@@ -85,9 +87,11 @@ class TensorReader:
         )
         kind = self._describe(tensor, has_memory, self._requires_grad(tensor))
         self._heap.describe(node, kind, True)
-        offsets = self._gradients
+        offsets, overhead = self._gradients, _TENSOR_BYTES
         if not has_storage or offsets is None or trusted_word(address, offsets.autograd):
             self._unconnected.append(node)
+            overhead += _AUTOGRAD_BYTES
+        self._heap.add_overhead(node, overhead)
 
     def read_storage(self, node: int, storage: Any) -> None:
         if storage is None:  # it is lent, and so not one of the storage's owners

@@ -37,6 +37,7 @@ def summarise_worker(heap: HeapGraph, data: WorkerData) -> WorkerSummary:
 def _balance(
     heap: HeapGraph, *, managed: int, overcounted: int, missed: int, elsewhere: int
 ) -> WorkerMemory:
-    other, free = heap.remainder(managed - overcounted + missed + elsewhere)
     resident = heap.process.resident_bytes
-    return WorkerMemory(resident, managed, overcounted, missed, elsewhere, free, other)
+    rest = max(resident - (managed - overcounted + missed + elsewhere), 0)
+    free = min(heap.process.allocator_free_bytes or 0, rest)
+    return WorkerMemory(resident, managed, overcounted, missed, elsewhere, free, rest - free)

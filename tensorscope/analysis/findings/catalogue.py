@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensorscope.analysis.findings import arrays, fixes, roots, training
+from tensorscope.analysis.findings import allocators, arrays, fixes, roots, training
 from tensorscope.analysis.findings.fixes import Fix
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
 from tensorscope.analysis.ledger import numbers
@@ -133,4 +133,6 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
     roots.native_references,
     arrays.pinned_bases,
     arrays.accumulations,
+    allocators.lost_blocks,
+    allocators.free_memory,
 )

@@ -1,6 +1,6 @@
 """What the rules of the catalogue share: what-if searches, and the form of their answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,6 +12,8 @@ from tensorscope.model.findings import OUT, TRACEBACK, Finding
 
 # Less is not worth the reader's attention.
 SMALLEST = 1_000_000
+
+Weigh = Callable[[Numbers], int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Case:
     buffers: Numbers
     nbytes: int
     trails: list[Trail]
+    weigh: Weigh | None = None  # for a case that has other nodes among its buffers
 
     @property
     def count(self) -> int:
@@ -64,19 +67,19 @@ class Inquiry:
         candidates = self.unblamed if buffers is None else buffers
         return self.ledger.surviving(edges).among(candidates, False)
 
-    def cases(self, buffers: Numbers, gates: Numbers) -> Iterator[Case]:
+    def cases(self, buffers: Numbers, gates: Numbers, weigh: Weigh | None = None) -> Iterator[Case]:
         """Split buffers among the groups of holders that share them.
 
         `gates` are the nodes through which they are held. Each case has the trails to those.
         """
-        ledger = self.ledger
-        if ledger.total(buffers) < SMALLEST:
+        ledger, total = self.ledger, weigh or self.ledger.total
+        if total(buffers) < SMALLEST:
             return
         leading = ledger.leading_to(buffers)
         groups: list[tuple[list[int], set[int]]] = []
         for holder in ledger.holders_of(buffers):
             share = ledger.reach(holder).among(buffers)
-            if holder == self.heap.garbage or ledger.total(share) < SMALLEST // 10:
+            if holder == self.heap.garbage or total(share) < SMALLEST // 10:
                 continue
             holders, nodes = [holder], set(share)
             for other in [group for group in groups if not nodes.isdisjoint(group[1])]:
@@ -91,8 +94,8 @@ class Inquiry:
                 for holder in holders
                 for trail in self.ledger.trails(gates, holder, within=leading, stops=gates)
             ]
-            if trails and ledger.total(share) >= SMALLEST:
-                yield Case(holders, share, ledger.total(share), trails)
+            if trails and total(share) >= SMALLEST:
+                yield Case(holders, share, total(share), trails, weigh)
 
     def proven(self, fixes: Sequence[Fix | None], case: Case) -> str | None:
         """The code of these fixes, if the graph shows that together they free the case's bytes."""
@@ -104,7 +107,7 @@ class Inquiry:
 
     def _frees(self, fixes: Sequence[Fix], case: Case) -> bool:
         freed = self.freed_by_cutting(chain.from_iterable(fix.cuts for fix in fixes), case.buffers)
-        return self.ledger.total(freed) >= 0.98 * case.nbytes
+        return (case.weigh or self.ledger.total)(freed) >= 0.98 * case.nbytes
 
     def _shell_fixes(self, case: Case) -> list[Fix]:
         """After an interrupted cell, the traceback usually has whatever the variables have."""

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
+from tensorscope._native.graph import weights
+from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect, quoted_list
-from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.ledger import Ledger, numbers
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK
 from tensorscope.model.graph import BORROWED, Role
@@ -20,7 +23,14 @@ def autograd_graphs(inquiry: Inquiry) -> Iterator[Suspect]:
     if not edges:
         return
     tensors = numbers(map(ledger.graph.source, edges))
-    for case in inquiry.cases(inquiry.freed_by_cutting(edges), tensors):
+    kept, weigh = inquiry.freed_by_cutting(edges), None
+    # Once backward() has released what they saved, the graphs themselves are all that is left.
+    nodes = inquiry.freed_by_cutting(
+        edges, ledger.surviving().among(ledger.with_role(Role.AUTOGRAD))
+    )
+    if weights.total(ledger.own_object_bytes, nodes) > ledger.total(kept) / 10:
+        kept, weigh = numbers(kept + nodes), partial(_with_objects, ledger)
+    for case in inquiry.cases(kept, tensors, weigh):
         graphs = "an autograd graph" if case.count == 1 else plural(case.count, "autograd graph")
         where = quoted_list([trail.summary_of(trail.outer_view()) for trail in case.trails])
         yield inquiry.suspect(
@@ -34,12 +44,16 @@ def autograd_graphs(inquiry: Inquiry) -> Iterator[Suspect]:
         )
 
 
+def _with_objects(ledger: Ledger, nodes: Numbers) -> int:
+    return ledger.total(nodes) + weights.total(ledger.own_object_bytes, nodes)
+
+
 def _detach(trail: Trail) -> fixes.Fix | None:
     return fixes.replace_each(trail, trail.outer_view(), ".detach()")
 
 
 def _by_operation(inquiry: Inquiry, case: Case) -> str:
-    heap, graph = inquiry.heap, inquiry.ledger.graph
+    ledger, heap, graph = inquiry.ledger, inquiry.heap, inquiry.ledger.graph
     reach = Reach(graph, case.holders, BORROWED)
     totals: Counter[str] = Counter()
     for buffer in case.buffers:
@@ -48,7 +62,7 @@ def _by_operation(inquiry: Inquiry, case: Case) -> str:
             heap.kind(node).role is not Role.AUTOGRAD and (edge := reach.edge_to(node)) is not None
         ):
             node = graph.source(edge)
-        totals[heap.kind(node).type] += inquiry.ledger.sizes[buffer]
+        totals[heap.kind(node).type] += ledger.sizes[buffer] or ledger.own_object_bytes[buffer]
     return ", ".join(f"{format_bytes(size)} in {name}" for name, size in totals.most_common(3))
 
 

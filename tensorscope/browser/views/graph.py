@@ -21,6 +21,7 @@ def graph_view(ledger: Ledger, answer: Explanation) -> Json:
         "undrawnHolders": len(answer.holders) - len(ledger.named(ledger.holders_of(drawn))),
         "graph": ownership_graph(ledger, drawn, answer.node),
         "objects": answer.subject.object_bytes,
+        "unmeasured": answer.unmeasured,
         "fix": answer.fix,
         "advice": answer.advice,
         "spared": answer.spared_bytes,
@@ -31,6 +32,6 @@ def graph_view(ledger: Ledger, answer: Explanation) -> Json:
 def _without_crumbs(ledger: Ledger, buffers: Numbers) -> Numbers:
     """Tables share their labels with every table made from them, which would fill the picture."""
     crumb_bytes = sum(filter(_CRUMB_BYTES.__gt__, weights.gather(ledger.sizes, buffers)))
-    if not 0 < crumb_bytes <= ledger.total(buffers) * NEGLIGIBLE:
+    if not 0 < crumb_bytes <= ledger.weight(buffers) * NEGLIGIBLE:
         return buffers
     return numbers(node for node in buffers if not 0 < ledger.sizes[node] < _CRUMB_BYTES)

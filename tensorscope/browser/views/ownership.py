@@ -240,7 +240,7 @@ class _Drawing:
         subsets = (numbers(strand.members) for strand in self._leaves)
         blocks = weights.partition(self._ledger.graph, buffers, subsets)
         blocks.pop(0, None)
-        ranked = sorted(blocks, key=lambda bits: -self._ledger.total(blocks[bits]))
+        ranked = sorted(blocks, key=lambda bits: -self._ledger.weight(blocks[bits]))
         kept = {bits: blocks[bits] for bits in ranked[:_MOST_BLOCKS]}
         # Merged buffers seem held by all that holds any of them, so what is freed is a lower bound.
         all_bits = 0
@@ -252,8 +252,12 @@ class _Drawing:
 
     def _block(self, nodes: Numbers) -> Json:
         ledger, first = self._ledger, nodes[0]
-        if ledger.sizes[first]:
-            place, nbytes = ledger.origin_of(first).device, ledger.total(nodes)
+        if ledger.native.total(nodes):
+            place, nbytes = "native", ledger.weight(nodes)
+        elif ledger.sizes[first]:
+            place, nbytes = ledger.origin_of(first).device, ledger.weight(nodes)
+        elif ledger.pages.total(nodes):
+            place, nbytes = "file", ledger.weight(nodes)
         elif ledger.mapped_sizes[first]:
             place, nbytes = "file", sum(ledger.mapped_sizes[node] for node in nodes)
         else:

@@ -15,6 +15,7 @@ def timeline_view(usage: Usage) -> Json:
         "allocated": usage.allocated_bytes,
         "kept": usage.kept_bytes,
         "peak": usage.peak_bytes,
+        "resident": [usage.resident_change_bytes, usage.resident_peak_bytes],
         "peakCell": usage.peak_cell,
         "peakLines": _lines(usage.peak_lines),
         "points": [(round(seconds, 6), nbytes) for seconds, nbytes in usage.timeline],
@@ -31,6 +32,7 @@ def _cell(cell: CellUsage) -> Json:
         "kept": cell.kept_bytes,
         "peak": cell.peak_bytes,
         "peakLines": _lines(cell.peak_lines),
+        "resident": [cell.resident_change_bytes, cell.resident_peak_bytes],
         "start": round(cell.start, 6),
         "end": round(cell.end, 6),
     }

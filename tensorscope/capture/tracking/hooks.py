@@ -10,7 +10,12 @@ from tensorscope.adapters.registry import LIBRARIES
 from tensorscope.capture.hooking import NOT_DEFAULT, Hooking, insert
 from tensorscope.errors import UnsupportedError
 
-_PROBE_BYTES = 7  # too few to show in anyone's figures
+try:
+    from tensorscope.capture.tracking.malloc_hooks import MallocHooks
+except ImportError:
+    MallocHooks = None  # type: ignore[assignment, misc]
+
+_PROBE_BYTES = 64  # too few to show in anyone's figures, and no allocator rounds them up
 _PROBE_EVENTS = 1_000_000  # other threads may be allocating too
 
 
@@ -18,17 +23,28 @@ class RecorderHooks:
     def __init__(self, lock: AbstractContextManager[object]) -> None:
         wording = "{name} buffers are not tracked: {reason} ({title})"
         self.hooking = Hooking(recorder.HOOKS, self._hook, wording, lock)
+        self.malloc = None if MallocHooks is None else MallocHooks(lock)
         self._undo = ExitStack()
         self._is_in = False
 
-    def install(self) -> None:
+    def install(self, *, native: bool) -> None:
         if not self._is_in:
             self._is_in = True
             self._undo.callback(recorder.CODE_DEALLOC_SLOT.remove, recorder.CODE_DEALLOC_HOOK)
             recorder.CODE_DEALLOC_SLOT.insert(recorder.CODE_DEALLOC_HOOK)
         self.hooking.start()
+        if native and self.malloc:
+            self.malloc.start()
+
+    def stop(self) -> None:
+        """Hook no further library."""
+        self.hooking.stop()
+        if self.malloc:
+            self.malloc.stop()
 
     def remove(self) -> None:
+        if self.malloc:
+            self.malloc.remove()
         self._is_in = False
         self._undo.close()
         self.hooking.forget()
@@ -74,7 +90,7 @@ class DeviceHistories:
 
 
 def _probe(library: Library) -> None:
-    account = recorder.Account(_PROBE_BYTES, max_events=_PROBE_EVENTS)
+    account = recorder.Account(_PROBE_BYTES, max_events=_PROBE_EVENTS, native=True)
     try:
         library.allocator.allocate(_PROBE_BYTES)
     finally:

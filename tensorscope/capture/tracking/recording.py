@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorscope._native.track import recorder
+from tensorscope.capture.tracking.resident import ResidentWatch, Stretch
 from tensorscope.capture.tracking.tracker import TRACKER
-from tensorscope.model.events import BlockEvent, CellUsage, PeakLine, Usage
+from tensorscope.model.events import NOTABLE_CHANGE, BlockEvent, CellUsage, PeakLine, Usage
 from tensorscope.model.findings import Site
 from tensorscope.model.units import plural
 
@@ -26,18 +27,24 @@ class Recording:
     """Tracks from its creation until `stop()`, and is plain data from then on.
 
     With `max_events`, it keeps that many allocations and frees between calls of `take_events()`.
+    With `native`, it also counts the blocks of Arrow and malloc, and watches resident memory.
     """
 
-    def __init__(self, min_bytes: int, *, cuda: bool = False, max_events: int = 0) -> None:
+    def __init__(
+        self, min_bytes: int, *, cuda: bool = False, native: bool = False, max_events: int = 0
+    ) -> None:
         self.min_bytes = min_bytes
         self.cuda = cuda
+        self._native = native
         self._cell: _OpenCell | None = None
         self._cells: deque[CellUsage] = deque(maxlen=MAX_CELLS)
         self._cells_counted = 0
         self._peak_cells: dict[int, int] = {}  # the last cell to raise the peak, by that peak
         self._state: recorder.Account | Usage = TRACKER.open(
-            min_bytes, cuda=cuda, max_events=max_events
+            min_bytes, cuda=cuda, native=native, max_events=max_events
         )
+        self._resident = ResidentWatch() if native else None
+        self._whole = self._stretch()  # up to the end of the last cell
 
     @property
     def is_open(self) -> bool:
@@ -53,6 +60,7 @@ class Recording:
                 account.close()
                 self._state = self.usage()
             finally:
+                self._resident = None
                 TRACKER.close(account)
 
     def begin_cell(self, number: int) -> None:
@@ -61,7 +69,10 @@ class Recording:
                 return
             TRACKER.sites.set_running(number)
             account.set_paused(False)
-            self._cell = _OpenCell(number, recorder.Account(self.min_bytes), account.read())
+            TRACKER.hook_new_libraries()
+            self._restart_watch(paused=False)
+            own = recorder.Account(self.min_bytes, native=self._native)
+            self._cell = _OpenCell(number, own, account.read())
 
     def end_cell(self) -> None:
         """The timeline stands still until the next cell, or idle hours would fill it."""
@@ -75,6 +86,7 @@ class Recording:
                 if usage := self._measure(cell, account.read()):
                     self._cells.append(usage)
                     self._cells_counted += 1
+            self._restart_watch(paused=True)
             TRACKER.sites.set_running(None)
             TRACKER.sites.sweep()
 
@@ -95,6 +107,8 @@ class Recording:
             run = account.read()
             totals = run.totals
             running = self._measure(self._cell, run) if self._cell else None
+            latest = self._stretch()
+            peak = max(latest.peak, self._whole.peak)
             return Usage(
                 min_bytes=self.min_bytes,
                 allocated_bytes=totals["allocated"],
@@ -106,12 +120,23 @@ class Recording:
                 cells=(*self._cells, running) if running else tuple(self._cells),
                 timeline=_timeline(run),
                 notes=self._notes(lost=totals["lost"]),
+                resident_change_bytes=latest.end - self._whole.start,
+                resident_peak_bytes=peak,
+                resident_rise_bytes=peak - self._whole.start,
             )
 
     def _measure(self, cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
         if run.totals["peak"] > cell.run_before.totals["peak"]:
             self._peak_cells = {run.totals["peak"]: cell.number}
-        return _cell_usage(cell, run)
+        return _cell_usage(cell, run, self._stretch())
+
+    def _stretch(self) -> Stretch:
+        return self._resident.read() if self._resident else Stretch(0, 0, 0)
+
+    def _restart_watch(self, *, paused: bool) -> None:
+        if self._resident:
+            self._whole = self._whole._replace(peak=max(self._whole.peak, self._stretch().peak))
+            self._resident.restart(paused=paused)
 
     def _notes(self, lost: int) -> tuple[str, ...]:
         notes = list(TRACKER.notes())
@@ -122,11 +147,12 @@ class Recording:
         return tuple(notes)
 
 
-def _cell_usage(cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
+def _cell_usage(cell: _OpenCell, run: recorder.Reading, resident: Stretch) -> CellUsage | None:
     """None if the cell neither allocated nor freed anything."""
     own = cell.account.read()
     freed = run.totals["freed"] - cell.run_before.totals["freed"]
-    if not (own.totals["allocated"] or freed):
+    has_moved = resident.peak - min(resident.start, resident.end) >= NOTABLE_CHANGE
+    if not (own.totals["allocated"] or freed or has_moved):
         return None
     return CellUsage(
         cell=cell.number,
@@ -138,6 +164,8 @@ def _cell_usage(cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
         live_bytes=_live_bytes(run),
         start=cell.run_before.seconds,
         end=run.seconds,
+        resident_change_bytes=resident.end - resident.start,
+        resident_peak_bytes=resident.peak,
     )
 
 

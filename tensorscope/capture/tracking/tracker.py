@@ -12,7 +12,7 @@ from tensorscope.adapters.base.library import Library
 from tensorscope.capture.tracking.hooks import DeviceHistories, RecorderHooks
 from tensorscope.capture.tracking.recorded_blocks import RecordedBlocks
 from tensorscope.capture.tracking.sites import SiteBook
-from tensorscope.model.events import TrackedBlock
+from tensorscope.model.events import MALLOC, TrackedBlock
 from tensorscope.model.findings import Site
 
 if TYPE_CHECKING:
@@ -58,6 +58,15 @@ class Tracker:
         """The libraries whose allocators could not be hooked."""
         return self._hooks.hooking.boundary.failed
 
+    def hook_new_libraries(self) -> None:
+        if self._hooks.malloc:
+            self._hooks.malloc.catch_up()
+
+    def unhook_malloc(self) -> None:
+        if self._hooks.malloc:
+            self._hooks.malloc.remove()
+            recorder.forget_blocks([MALLOC])
+
     def live_blocks(self) -> list[TrackedBlock]:
         """Every tracked block that is alive, one for each address."""
         with self.lock:
@@ -78,17 +87,21 @@ class Tracker:
         serial, address, nbytes, library, site = raw
         return TrackedBlock(serial, "cpu", address, nbytes, library, self.sites[site])
 
-    def open(self, min_bytes: int, *, cuda: bool, max_events: int) -> recorder.Account:
+    def open(
+        self, min_bytes: int, *, cuda: bool, native: bool, max_events: int
+    ) -> recorder.Account:
         with self.lock:
             try:
                 if not self._has_started:
                     self._has_started = True
                     atexit.register(self._shut_down)
                 self.sites.configure()
-                self._hooks.install()
+                self._hooks.install(native=native)
                 if cuda:
                     self._histories.hooking.start()
-                account = recorder.Account(min_bytes, max_events=max_events, timeline=True)
+                account = recorder.Account(
+                    min_bytes, max_events=max_events, timeline=True, native=native
+                )
                 self._runs[account] = _Request(min_bytes, cuda)
                 return account
             finally:
@@ -116,7 +129,7 @@ class Tracker:
         if not any(request.cuda for request in self._runs.values()):
             self._histories.remove()
         if not self._runs:
-            self._hooks.hooking.stop()
+            self._hooks.stop()
             if not recorder.count_blocks():
                 self._hooks.remove()
 

@@ -8,8 +8,8 @@ from tensorscope.capture.tracking.cell_hooks import CellHooks
 
 def start_tracking() -> None:
     """As `%track on` does, but the extension stays the notebook's own to load."""
-    CellHooks(active_shell(), Recording(DEFAULT_MIN_BYTES), in_cell=False)
+    CellHooks(active_shell(), Recording(DEFAULT_MIN_BYTES, native=True), in_cell=False)
 
 
-def save_snapshot(path: str) -> None:
-    snapshot().save(path)
+def save_snapshot(path: str, is_last: bool) -> None:
+    snapshot(deep=None if is_last else False).save(path)

@@ -105,11 +105,11 @@ class _Run:
         try:
             if failure := self._call("start_tracking"):
                 self.notes.append(f"Allocations were not tracked: {failure}.")
-            self._save(0)
+            self._save(0, is_last=not cells)
             for number, cell in enumerate(cells, 1):
                 _tell(f"[{number}/{len(cells)}] {cell.source.strip().splitlines()[0][:70]}")
                 succeeded = self._execute_cell(cell, number)
-                self._save(number)
+                self._save(number, is_last=number == len(cells) or not succeeded)
                 if not succeeded:
                     break
         except (DeadKernelError, KeyboardInterrupt) as error:
@@ -140,8 +140,8 @@ class _Run:
     def _keep_reply(self, execute_reply: dict[str, Any], **_: object) -> None:
         self._reply = execute_reply["content"]
 
-    def _save(self, after: int) -> None:
-        self._save_failure = self._call("save_snapshot", str(self._saved))
+    def _save(self, after: int, *, is_last: bool) -> None:
+        self._save_failure = self._call("save_snapshot", str(self._saved), is_last)
         if not self._save_failure:
             self._saved_after = after
 
@@ -149,7 +149,7 @@ class _Run:
         when = f"after cell {self._saved_after}" if self._saved_after else "before the first cell"
         self.notes.append(f"{cause} This is its memory {when}." if self._saved.exists() else cause)
 
-    def _call(self, function: str, *arguments: str) -> str | None:
+    def _call(self, function: str, *arguments: str | bool) -> str | None:
         """Returns why it failed, if it did. It leaves no name, history or execution count."""
         assert self._client.kc is not None
         call = f"__import__({_IN_KERNEL!r}, fromlist=['_']).{function}(*{arguments!a})"

@@ -23,10 +23,13 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
 
     Examples:
       %mem
+      %mem --deep                    measure libraries' own memory, even if there seems no need
       %mem --save leak.tensorscope   for ts.load or `tensorscope show`
       %mem --dask client             the memory of each Dask worker instead
     """
     if options.dask is not None:
+        if options.deep:
+            raise UsageError("--deep does not go with --dask.")
         if options.save:
             raise UsageError("Save one worker: ts.snapshot_workers(client)[address].save(path).")
         client = evaluate(options.dask, caller_scope(shell.user_ns))
@@ -34,7 +37,7 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
         return with_rows(workers, options.top)
     if options.timeout:
         raise UsageError("--timeout goes with --dask.")
-    result = with_rows(snapshot(shell.user_ns), options.top)
+    result = with_rows(snapshot(shell.user_ns, deep=options.deep), options.top)
     if options.save:
         result.save(options.save)
         print(f"Saved to {options.save}.")
@@ -44,6 +47,11 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
 def _mem_options(parser: argparse.ArgumentParser) -> None:
     add_report_options(parser)
     add_save_option(parser)
+    parser.add_argument(
+        "--deep",
+        action=argparse.BooleanOptionalAction,
+        help="scan native memory, or not (default: when it matters)",
+    )
     parser.add_argument("--dask", metavar="CLIENT", help="look at this Dask client's workers")
     parser.add_argument(
         "--timeout",

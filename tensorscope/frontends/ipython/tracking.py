@@ -37,7 +37,7 @@ class TrackMagic(Configurable):
         if old and old.is_open and (old.min_bytes, old.cuda) == (min_bytes, cuda):
             return old
         self._end_run()
-        self.recording = Recording(min_bytes, cuda=cuda)
+        self.recording = Recording(min_bytes, cuda=cuda, native=True)
         self._hooks = CellHooks(self.parent, self.recording, in_cell=in_cell)
         return self.recording
 

@@ -27,6 +27,7 @@ def check_heap(heap: HeapGraph, edge_targets: Sequence[int]) -> None:
     check_column("first_object_bytes", heap.first_object_bytes, len(heap.holders))
     _check_holders(heap, edge_targets)
     _check_buffers(heap)
+    _check_estimates(heap)
 
 
 def check_column(name: str, column: Sequence[int], length: int, below: int | None = None) -> None:
@@ -64,3 +65,15 @@ def _check_buffers(heap: HeapGraph) -> None:
         raise ValueError("the buffers are larger than any memory")
     if len(heap.origins) > _MOST_ORIGINS:
         raise ValueError(f"there are more than {_MOST_ORIGINS:,} origins")
+
+
+def _check_estimates(heap: HeapGraph) -> None:
+    nodes, sizes = heap.estimate_nodes, heap.estimate_sizes
+    check_column("estimate_nodes", nodes, len(sizes), below=len(heap.graph))
+    if min(nodes, default=len(heap.holders)) < len(heap.holders):
+        raise ValueError("a holder is listed as an estimate")
+    if sum(sizes) >= _MOST_BYTES:
+        raise ValueError("the estimates are larger than any memory")
+    books = heap.process.books
+    if books and sum(books.parts().values()) != heap.process.resident_bytes:
+        raise ValueError("the parts of resident memory do not add up")

@@ -24,7 +24,10 @@ _FIELD_COLUMNS = {
     "buffer_nodes": "u32",
     "buffer_sizes": "u64",
     "buffer_origins": "u32",
+    "estimate_nodes": "u32",
+    "estimate_sizes": "u64",
 }
+_OPTIONAL_COLUMNS = ("estimate_nodes", "estimate_sizes")
 _GRAPH_COLUMNS = {"first_edges": "u32", "edge_targets": "u32", "edge_flags": "u8"}
 _SITE_COLUMNS = {"site_nodes": "u32", "site_numbers": "u32"}
 _COLUMNS = _GRAPH_COLUMNS | _FIELD_COLUMNS | _SITE_COLUMNS
@@ -60,6 +63,7 @@ def members_of(heap: HeapGraph) -> dict[str, bytes]:
 
 def heap_from(members: Mapping[str, bytes]) -> HeapGraph:
     """Raises ValueError unless the members make a graph that analysis can rely on."""
+    members = {**dict.fromkeys(map(_member_name, _OPTIONAL_COLUMNS), b""), **members}
     for name in (RECORDS, *map(_member_name, _COLUMNS)):
         if name not in members:
             raise ValueError(f"{name} is missing")

@@ -35,6 +35,7 @@ class Hung(NamedTuple):
 class Died(NamedTuple):
     how: str
     stack: tuple[NativeFrame, ...]
+    refused_address: int  # if it died of an access that the memory there does not allow
 
 
 class Finished(NamedTuple):
@@ -101,7 +102,8 @@ class Child:
                 self._has_tidied = isinstance(message, Finished)
                 return message
             elif status:
-                return Died(status, AddressBook().frames(self._crash.stack()))
+                stack = AddressBook().frames(self._crash.stack())
+                return Died(status, stack, self._crash.refused_address())
             elif time.monotonic() >= deadline:
                 return Hung(seconds)
 

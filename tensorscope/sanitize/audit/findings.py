@@ -1,20 +1,34 @@
 """Says what a symptom means: what went wrong, on which path, and how to get there again."""
 
+from tensorscope._native.heap.memory import read_only_span
 from tensorscope.capture.tracking.tracker import site_at
 from tensorscope.model.findings import Finding, Site
+from tensorscope.sanitize.audit.call import Call
 from tensorscope.sanitize.audit.child import Died, Hung
 from tensorscope.sanitize.audit.messages import AllocationFault, Fault, Symptom, TurnFault
 from tensorscope.sanitize.libraries import describe_culprit
 from tensorscope.sanitize.names import library_name
 
 
-def symptom_of(end: Died | Hung) -> Symptom:
+def symptom_of(end: Died | Hung, audited: Call) -> Symptom:
     if isinstance(end, Hung):
         predicate = f"hangs (no answer in {end.seconds:.3g} s)"
         return Symptom("hang", "", predicate, "Look for a wait that this path never satisfies.")
     place = f" at {describe_culprit(end.stack)}" if end.stack else ""
+    if end.refused_address and (label := _argument_at(end.refused_address, audited)):
+        predicate = f"writes to `{label}`, which is read-only, and so dies of {end.how}{place}"
+        return Symptom("crash", place, predicate, "Give it a copy, which can be written.")
     advice = "Check what that code assumes about work that was left undone."
     return Symptom("crash", place, f"kills the process with {end.how}{place}", advice)
+
+
+def _argument_at(address: int, audited: Call) -> str | None:
+    """The read-only value whose memory has this address. A child's addresses are its parent's."""
+    for label, value in audited.watched.items():
+        span = read_only_span(value)
+        if span and span[0] <= address < sum(span):
+            return label
+    return None
 
 
 def finding_of(function: str, symptom: Symptom, fault: Fault | None, raised: str | None) -> Finding:

@@ -72,7 +72,7 @@ class _Audit:
                 self._record(message.symptoms, None, message.raised)
                 return message
         if isinstance(message, Died):
-            self._record([symptom_of(message)], None)
+            self._record([symptom_of(message, self._audited)], None)
             self._obstacle = "No fault was injected, since the call crashes without one."
         else:
             self._give_up(message)
@@ -102,7 +102,9 @@ class _Audit:
             while isinstance(message := child.receive(self._time_left()), Started):
                 message = child.receive(min(patience, self._time_left()))
                 if isinstance(message, Died | Hung) and self._time_left():
-                    self._settle(pending, Tried(True, (symptom_of(message),)), is_fresh)
+                    self._settle(
+                        pending, Tried(True, (symptom_of(message, self._audited),)), is_fresh
+                    )
                     return
                 if not isinstance(message, Tried):
                     break

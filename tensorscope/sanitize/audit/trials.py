@@ -15,10 +15,13 @@ from tensorscope._native.linux.guard import faults
 from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.registry import loaded_libraries
 from tensorscope.capture.hooking import Hooking, insert
+from tensorscope.capture.shared_objects import imports_of, loaded_ranges
+from tensorscope.capture.tracking import TRACKER
 from tensorscope.sanitize.audit import resources
 from tensorscope.sanitize.audit.balance import Balance
 from tensorscope.sanitize.audit.call import Call, Replays
 from tensorscope.sanitize.audit.cleanup_methods import CleanupCounter
+from tensorscope.sanitize.audit.lost_objects import lost_objects
 from tensorscope.sanitize.audit.messages import (
     Fault,
     Norm,
@@ -30,7 +33,7 @@ from tensorscope.sanitize.audit.messages import (
     TurnFault,
 )
 from tensorscope.sanitize.audit.turns import MOST_TURNS, TurnTaker
-from tensorscope.sanitize.libraries import AddressBook, imports_of, loaded_ranges
+from tensorscope.sanitize.libraries import AddressBook
 
 # How long a thread or process that was told to stop, but not waited for, may sleep on.
 GRACE_SECONDS = 1.0
@@ -128,7 +131,7 @@ class _Bench:
             symptoms += aftermath.leftovers
         is_measurable = is_repeatable and not aftermath.lasting
         if is_measurable:
-            symptoms += self._balance.drift(lambda: bool(self._call(_plainly)))
+            symptoms += self._drift(lambda: bool(self._call(_plainly)))
         elif is_repeatable:
             self._note(
                 f"Each call leaves one more {aftermath.lasting[0]}, so references and buffers were"
@@ -165,11 +168,14 @@ class _Bench:
         ]
         # A thread that was left running holds its arguments. That is not a second bug.
         if survey.is_measurable and not aftermath.lasting:
-            symptoms += self._balance.drift(
-                lambda: self._call(injector.call) and injector.has_fired
-            )
+            symptoms += self._drift(lambda: self._call(injector.call) and injector.has_fired)
         usual = {symptom: symptom.amount for symptom in survey.symptoms}
         return Tried(True, tuple(each for each in symptoms if each.amount > usual.get(each, -1)))
+
+    def _drift(self, call: Callable[[], bool]) -> list[Symptom]:
+        """A leaked buffer or argument takes objects with it, and so do our own stand-ins."""
+        symptoms = self._balance.drift(call)
+        return symptoms if symptoms or self._replays.issued else lost_objects(call)
 
     def _call(self, invoke: _Invoke) -> tuple[str | None, object]:
         """The type of the exception and the exception itself, or None and the result."""
@@ -240,6 +246,7 @@ class _Bench:
         ranges = {
             path: span for path, span in loaded_ranges().items() if audited.owns_library(path)
         }
+        TRACKER.unhook_malloc()  # its hook would lead every library to the one for this code alone
         faults.hook_allocators(list(ranges.values()))
         self._hooking.start()
         self._hooking.stop()

@@ -12,8 +12,8 @@ from tensorscope._native.linux.guard import watch
 from tensorscope._native.track.slots import Hook, Slot
 from tensorscope.adapters.base.library import Library
 from tensorscope.capture.hooking import NOT_DEFAULT, Hooking, insert
+from tensorscope.capture.shared_objects import imports_of, is_interpreter
 from tensorscope.errors import UnsupportedError
-from tensorscope.sanitize.libraries import imports_of, is_interpreter
 
 # Takes out the hooks that free guarded buffers, once the last of those is gone.
 _undo_freeing = ExitStack()

@@ -1,4 +1,4 @@
-"""pyarrow. Its buffers belong to C++, and several Python objects may wrap the same one."""
+"""Arrow's buffers belong to C++, and several Python objects may wrap the same one."""
 
 import datetime
 import functools
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from tensorscope._native.heap.arrow import has_extension_type, stream_spans
 from tensorscope._native.heap.memory import open_capsule, trusted_word, words_of
 from tensorscope._native.writes.footprint import Footprint
-from tensorscope.adapters.base.allocator import Allocator
 from tensorscope.adapters.base.heap import HIDES_ITS_SOURCE, HeapAdapter, Reader
 from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import WORD, find_route
@@ -233,15 +232,3 @@ def _pointer_word(base: Any) -> int:
     """The pointer is the first field that a blank instance leaves null, weak references aside."""
     words = enumerate(words_of(base.__new__(base)))
     return next(i for i, word in words if not word and i * WORD != base.__weakrefoffset__)
-
-
-def _release_pool() -> None:
-    sys.modules["pyarrow.lib"].default_memory_pool().release_unused()
-
-
-LIBRARY = Library(
-    "pyarrow",
-    "pyarrow.lib",
-    heap=PyarrowAdapter,
-    allocator=Allocator(return_free_memory=_release_pool),
-)

@@ -1,0 +1,1 @@
+"""The deep scan: malloc's live blocks, given to the Python objects that keep them."""

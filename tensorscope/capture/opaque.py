@@ -1,0 +1,34 @@
+"""Which extension objects may keep native memory that no adapter can size."""
+
+import sys
+from collections.abc import Callable
+
+from tensorscope.adapters.base.stored import own_members, type_name
+from tensorscope.adapters.registry import LIBRARIES
+
+_module_of_static: Callable[[type], str] = vars(type)["__module__"].__get__
+_flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
+_HEAP_TYPE = 1 << 9
+# These do not say which module they are from. Classes that PyO3 makes need not either.
+_NAMELESS = ("PyCapsule", "SwigPyObject")
+# Every module that Cython compiles has its functions and generators from one of these.
+_CYTHON = "_cython_"
+
+
+def is_opaque(cls: type, native: type) -> bool:
+    """`native` is the nearest base class that is not written in Python."""
+    names = [f"{module_of(each)}.{type_name(each)}" for each in (cls, native)]
+    if any(name.startswith(library.opaque) for library in LIBRARIES.values() for name in names):
+        return True
+    package = module_of(native).partition(".")[0]
+    if package == "builtins":
+        is_extensions = _flags_of(native) & _HEAP_TYPE and not issubclass(native, BaseException)
+        return bool(is_extensions) or type_name(native) in _NAMELESS
+    is_understood = any(package in library.understood for library in LIBRARIES.values())
+    return not (is_understood or package in sys.stdlib_module_names or _CYTHON in package)
+
+
+def module_of(cls: type) -> str:
+    is_static = not _flags_of(cls) & _HEAP_TYPE
+    module = _module_of_static(cls) if is_static else own_members(cls).get("__module__", "builtins")
+    return module if type(module) is str else _CYTHON
