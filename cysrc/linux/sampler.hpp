@@ -44,6 +44,17 @@ class Sampler {
         change([&] { is_paused_ = is_paused; });
     }
 
+    static uint64_t resident_bytes() {
+        char text[128] = {};
+        const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+        if (file < 0) return 0;
+        const bool is_read = read(file, text, sizeof text - 1) > 0;
+        close(file);
+        char* second = text;
+        std::strtoull(text, &second, 10);
+        return is_read ? std::strtoull(second, nullptr, 10) * getpagesize() : 0;
+    }
+
     uint64_t peak() {
         const std::lock_guard<std::mutex> guard(mutex_);
         return peak_;
@@ -61,17 +72,6 @@ class Sampler {
         const std::lock_guard<std::mutex> guard(mutex_);
         apply();
         changed_.notify_one();
-    }
-
-    static uint64_t resident_bytes() {
-        char text[128] = {};
-        const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-        if (file < 0) return 0;
-        const bool is_read = read(file, text, sizeof text - 1) > 0;
-        close(file);
-        char* second = text;
-        std::strtoull(text, &second, 10);
-        return is_read ? std::strtoull(second, nullptr, 10) * getpagesize() : 0;
     }
 
     void watch() {

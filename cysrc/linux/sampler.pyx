@@ -9,6 +9,7 @@ cdef extern from "sampler.hpp" namespace "tensorscope":
         Thread() except +
         bint is_ours()
         void set_paused(bint)
+        uint64_t resident_bytes()
         uint64_t peak()
         void reset()
 
@@ -24,6 +25,10 @@ cdef class Sampler:
     def __dealloc__(self):
         if self.thread and self.thread.is_ours():
             del self.thread
+
+    def now(self):
+        """Unlike reading a file in Python, this does not wait for the GIL behind busy threads."""
+        return self.thread.resident_bytes()
 
     def peak(self):
         return self.thread.peak() if self.thread.is_ours() else 0

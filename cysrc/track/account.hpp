@@ -61,6 +61,13 @@ class Account {
         if (keeps_timeline_) timeline.record(live());
     }
 
+    // As if it had never been added. The peak stands, since it is about to be added anew.
+    void retract(const Block& block) noexcept {
+        if (!counts(block) || block.serial < first_serial) return;
+        change_share(block.site, -static_cast<int64_t>(block.nbytes));
+        totals.allocated -= block.nbytes;
+    }
+
     // The bytes that each site had live at the moment of the peak.
     Shares shares_at_peak() const {
         Shares result;

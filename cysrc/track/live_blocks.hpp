@@ -64,8 +64,7 @@ class LiveBlocks {
     Py_NO_INLINE void record_allocation(const void* data, size_t nbytes, Library library) noexcept {
         const Guard guard(lock_);
         if (!data || !wants(nbytes)) return;
-        // Its last user moved away by `realloc`, and has yet to say so.
-        if (may_hold(data)) erase(key_of(data));
+        if (may_hold(data)) displace(key_of(data), nbytes, library);
         try {
             insert({key_of(data), nbytes, ++last_serial_, sites_.current(), library});
         } catch (const std::bad_alloc&) {
@@ -198,6 +197,17 @@ class LiveBlocks {
         if (!block.key) return;
         occupy(key, -1);
         for (Account* account : accounts_) account->remove(block);
+    }
+
+    // Either a library has just taken this very block from malloc, or the address's last user has
+    // moved away by `realloc` and has yet to say so.
+    void displace(uintptr_t key, size_t nbytes, Library library) noexcept {
+        const Block* old = blocks_.find(key);
+        const bool is_same = old && old->library == kMalloc && library != kMalloc;
+        if (!is_same || old->nbytes != nbytes) return erase(key);
+        for (Account* account : accounts_) account->retract(*old);
+        blocks_.take(key);
+        occupy(key, -1);
     }
 
     void occupy(uintptr_t key, int change) noexcept {

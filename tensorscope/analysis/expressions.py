@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tensorscope.model.graph import HIDDEN, VIEW, HeapGraph, Kind, Role
+from tensorscope.model.graph import DETOUR, HIDDEN, VIEW, HeapGraph, Kind, Role
 from tensorscope.model.steps import (
     CELLS_STEP,
     LOCALS_STEP,
@@ -46,7 +46,7 @@ def hops_of(heap: HeapGraph, edges: Sequence[int], varying: Collection[int] = ()
         if not hops and not text:
             text = f"<{target.type or target.role}>"
         # Python cannot name what lies behind a native view, so the expression ends before it.
-        elif behind_native_view:
+        elif behind_native_view and not flags & DETOUR:
             text = "" if flags & VIEW else f".<native>{text}"
         behind_native_view = not text and flags & HIDDEN != 0
         hops.append(Hop(text, source, target, node, count, edge in varying))

@@ -140,7 +140,8 @@ def _add_pages(scene: Scene, overlap: _Overlap, mapping: int, library: str) -> N
             nodes.append(heap.virtual(_PAGES))
             heap.estimate(nodes[-1], cached)
         for node in nodes:
-            heap.link(mapping, node, "", HIDDEN | VIEW | (DETOUR if users else 0))
+            step, flags = (".<the rest of its mapping>", DETOUR) if users else ("", 0)
+            heap.link(mapping, node, step, HIDDEN | VIEW | flags)
             for user in users:
                 heap.link(user, node, "", _BY_ADDRESS)
 

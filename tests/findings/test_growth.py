@@ -110,7 +110,7 @@ def test_a_growing_autograd_graph_is_one_finding_with_its_remedy(run):
         kept = []
         result = ts.leaks(lambda: kept.append(net(torch.ones(500, 500)).sum()), repeat=2)
     """)
-    graph, number = namespace["result"].findings
-    assert (graph.nbytes, number.nbytes) == (2_000_000, 4)
+    (graph,) = namespace["result"].findings  # The four bytes of each sum are passed over.
+    assert graph.nbytes == 2_000_000
     assert graph.message.startswith("`kept[*].grad_fn` grows")
     assert ".detach()" in graph.message

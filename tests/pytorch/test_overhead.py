@@ -64,6 +64,6 @@ def test_each_tensor_has_its_own_share_of_mapped_weights(run, tmp_path):
 
     run("model['deep'][0][0] += 1; part = model['frozen']")
     snapshot = ts.snapshot(namespace)
-    assert shares() == expected
+    assert shares() == expected | {"part": 16, "part.<the rest of its mapping>": 12}
     assert snapshot.why(snapshot.buffers[0]).paths[0].expression == "model['deep'][0][0]"
     assert (snapshot.freed_by("model"), round(snapshot.freed_by("model", "part") / MB)) == (0, 8)

@@ -222,7 +222,7 @@ def test_the_written_pages_of_a_private_mapping_are_memory(tmp_path):
     assert not namespace["x"].any()
     snapshot = ts.snapshot(namespace)
     assert snapshot.freed_by("x") == 0
-    assert re.search(r"x +maps \S+ MB of files", str(snapshot))
+    assert re.search(r"x +uint8\S+; maps (\S+) MB of files, with \1 MB resident", str(snapshot))
 
     namespace["x"][:pages] = 1
     assert ts.snapshot(namespace).freed_by("x") == pages

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import importlib.util
+import re
 import sys
 from dataclasses import dataclass, field
 
@@ -159,11 +160,14 @@ def test_the_table_of_cells(kernel):
     kernel.run("nothing = 1")
     second = kernel.run("del kept\nother = np.empty(2 * 10**6, 'u1')\n1 / 0", may_fail=True).cell
     reply = kernel.run("%track")
-    assert [" ".join(line.split()) for line in reply.text.splitlines()] == [
+    lines = (" ".join(line.split()) for line in reply.text.splitlines())
+    # What is resident depends on the process, and tests/native checks it.
+    resident = r"(?<=B) [-+]?[\d.]+ [kM]?B [\d.]+ MB(?= line)"
+    assert [re.sub(resident, "", line) for line in lines if "Resident" not in line] == [
         f"Peak 4 MB during In[{first}]: 6 MB allocated, 4 MB freed, 2 MB kept,"
         " in buffers of 64 KiB and more",
         "",
-        "cell allocated freed kept peak total after peak from",
+        "cell allocated freed kept peak total after resident its peak peak from",
         f"In[{first}] 4 MB 3 MB 1 MB 4 MB 1 MB line 2 (3 MB), line 1 (1 MB)",
         f"In[{second}] 2 MB 1 MB 2 MB 2 MB 2 MB line 2 (2 MB)",
         "",

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import lru_cache
 
 from tensorscope._native.linux.import_slots import ImportSlot, address_of, count_loads
 from tensorscope._native.track import recorder
@@ -45,17 +46,24 @@ class MallocHooks:
     def catch_up(self) -> None:
         if self._loads == (loads := count_loads()) or self not in sys.meta_path:
             return
-        seen = [part for each in LIBRARIES.values() for part in each.allocator.hooked_files]
         with self._lock:
             self._loads = loads
-            for name, slots in imports_of(recorder.MALLOC_HOOKS).items():
-                hook, usual = recorder.MALLOC_HOOKS[name], address_of(name)
-                for slot in slots:
-                    is_seen = name != "free" and any(part in slot.library for part in seen)
-                    # A hook passes all its calls to one function, so a slot with another stays.
-                    if slot in self._hooked or is_seen or slot.target != usual:
-                        continue
-                    if not (is_interpreter(slot.library) or _SPARED.search(slot.library)):
-                        self._hooked.add(slot)
-                        self._undo.callback(slot.remove, hook)
-                        slot.insert(hook)
+            for name, slot, usual in _candidates(loads):
+                # A hook passes all its calls to one function, so a slot with another stays.
+                if slot not in self._hooked and slot.target == usual:
+                    self._hooked.add(slot)
+                    self._undo.callback(slot.remove, recorder.MALLOC_HOOKS[name])
+                    slot.insert(recorder.MALLOC_HOOKS[name])
+
+
+@lru_cache(maxsize=1)
+def _candidates(loads: int) -> list[tuple[str, ImportSlot, int]]:
+    """Each with the function that it usually leads to. They change only with a new library."""
+    seen = [part for each in LIBRARIES.values() for part in each.allocator.hooked_files]
+    return [
+        (name, slot, address_of(name))
+        for name, slots in imports_of(recorder.MALLOC_HOOKS).items()
+        for slot in slots
+        if not (is_interpreter(slot.library) or _SPARED.search(slot.library))
+        and (name == "free" or not any(part in slot.library for part in seen))
+    ]

@@ -31,16 +31,19 @@ class ResidentWatch:
         self.restart(paused=False)
 
     def restart(self, *, paused: bool) -> None:
-        self._start, self._record = process.resident_bytes(), _record_bytes()
+        self._start, self._record = self._now(), _record_bytes()
         if self._sampler:
             self._sampler.restart(paused=paused)
 
     def read(self) -> Stretch:
         """Since the last restart. A new record is exact, however briefly it stood."""
-        end, record = process.resident_bytes(), _record_bytes()
+        end, record = self._now(), _record_bytes()
         sampled = self._sampler.peak() if self._sampler else 0
         peak = max(self._start, end, sampled, record if record > self._record else 0)
         return Stretch(self._start, end, peak)
+
+    def _now(self) -> int:
+        return self._sampler.now() if self._sampler else process.resident_bytes()
 
 
 def _record_bytes() -> int:

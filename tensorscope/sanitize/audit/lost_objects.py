@@ -15,21 +15,21 @@ _ADVICE = "Release each new reference on this path, such as what a callback has 
 _SMALLEST_FROM_MALLOC = 512
 
 
-def lost_objects(call: Callable[[], bool]) -> list[Symptom]:
+def lost_objects(call: Callable[[], bool], given: dict[str, object]) -> list[Symptom]:
     """`call` returns whether it took the path under test. Balanced code is called only once.
 
     The interpreter counts its blocks. If every call leaves more, either something keeps them, and
-    then a walk finds them, or they are lost.
+    then a walk finds them, or they are lost. `given` are the call's arguments and function.
     """
     if not all(_blocks_gained(call) > 0 for _ in range(3)):
         return []
-    reachable = _reachable_bytes()
+    reachable = _reachable_bytes(given)
     small, large = _allocated()
     gains = [_blocks_gained(call) for _ in range(REPEATS)]
     now_small, now_large = _allocated()
     from_malloc = (now_large - large) // REPEATS
     nbytes = (now_small - small) // REPEATS + from_malloc * (from_malloc >= _SMALLEST_FROM_MALLOC)
-    if min(gains) <= 0 or _reachable_bytes() - reachable >= nbytes * REPEATS / 2:
+    if min(gains) <= 0 or _reachable_bytes(given) - reachable >= nbytes * REPEATS / 2:
         return []
     count = min(gains)
     predicate = f"leaks {plural(count, 'Python object')}, {format_bytes(nbytes)}, per call"
@@ -57,11 +57,7 @@ def _allocated() -> tuple[int, int]:
     return allocators.small_object_figures().used, malloc.used if malloc else 0
 
 
-def _reachable_bytes() -> int:
-    heap = capture({})
-    on_host = (
-        size
-        for index, size in enumerate(heap.buffer_sizes)
-        if heap.origin(index).library == "python"
-    )
-    return sum(heap.first_object_bytes[: heap.native]) + sum(on_host)
+def _reachable_bytes(given: dict[str, object]) -> int:
+    """Without the objects that only `native` holds, among which are the lost containers."""
+    heap = capture(given)
+    return sum(heap.first_object_bytes[: heap.native]) + sum(heap.buffer_sizes)

@@ -175,7 +175,9 @@ class _Bench:
     def _drift(self, call: Callable[[], bool]) -> list[Symptom]:
         """A leaked buffer or argument takes objects with it, and so do our own stand-ins."""
         symptoms = self._balance.drift(call)
-        return symptoms if symptoms or self._replays.issued else lost_objects(call)
+        if symptoms or self._replays.issued:
+            return symptoms
+        return lost_objects(call, dict(self._audited.given, function=self._audited.function))
 
     def _call(self, invoke: _Invoke) -> tuple[str | None, object]:
         """The type of the exception and the exception itself, or None and the result."""
