@@ -8,7 +8,8 @@ namespace tensorscope {
 namespace hooks {
 
 inline void* allocated(void* data, size_t nbytes, Library library) noexcept {
-    if (LiveBlocks::instance.wants(nbytes)) LiveBlocks::instance.record_allocation(data, nbytes, library);
+    if (LiveBlocks::instance.wants(nbytes))
+        LiveBlocks::instance.record_allocation(data, nbytes, library);
     return data;
 }
 

@@ -150,7 +150,6 @@ cdef extern from "traps.hpp" namespace "tensorscope::traps":
     void sigaction_behind_ours()
 
 
-
 # Behind the tracker and the audit's faults, so that both see guarded buffers like any others.
 cdef int DEPTH = 2
 

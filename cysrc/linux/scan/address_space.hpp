@@ -58,7 +58,8 @@ class AddressSpace {
         const int pagemap = open("/proc/self/pagemap", O_RDONLY);
         if (pagemap < 0) end_with(kUnreadable);
         for (const Range& range : anonymous) read_residency(pagemap, range, kUnclaimed);
-        for (const Segment& each : globals) read_residency(pagemap, each.range, use_at(each.range.start));
+        for (const Segment& each : globals)
+            read_residency(pagemap, each.range, use_at(each.range.start));
     }
 
     Use use_at(uintptr_t address) const { return Use(state_at(address) & ~kResident); }
@@ -142,7 +143,9 @@ class AddressSpace {
         }
 
         Range own = range;
-        const auto ends_first = [](const Image& each, uintptr_t at) { return each.range.end <= at; };
+        const auto ends_first = [](const Image& each, uintptr_t at) {
+            return each.range.end <= at;
+        };
         const Image* library =
             std::lower_bound(libraries.begin(), libraries.end(), start, ends_first);
         if (library != libraries.end() && library->range.start < range.end && *path != '[') {

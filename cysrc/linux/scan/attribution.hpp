@@ -24,7 +24,8 @@ class Attribution {
             const Path path = {0, root.node, kNoOwner, 0, false, root.family};
             if (root.words) follow(Survey::words_of(root), path, 0);
             const Block* handle = root.words ? nullptr : blocks_.find(root.address);
-            if (handle && handle->start == root.address) add_step(root.address, kMalloc, path, kHandle, {});
+            if (handle && handle->start == root.address)
+                add_step(root.address, kMalloc, path, kHandle, {});
         }
         for (const Segment& each : survey_.space.globals) {
             const uint32_t owner = kFirstLibrary + each.library;
@@ -64,7 +65,7 @@ class Attribution {
     static constexpr uint32_t kToStart = 1, kToSize = 9, kToMiddle = 16, kUnaligned = 50;
     static constexpr uint32_t kFromTail = 4, kHandle = 1, kGlobal = 30, kToStranger = 24;
     static constexpr uintptr_t kSearchedForWayBack = 1024;
-    static constexpr uint32_t kMargin = 1;  // a path that costs this much more is a rival's
+    static constexpr uint32_t kMargin = 1;    // a path that costs this much more is a rival's
     static constexpr uint32_t kQueues = 128;  // more than the cost of any root and step
     static constexpr size_t kBatch = 64;
 
@@ -107,6 +108,7 @@ class Attribution {
             Step& step = steps_[index];
             if (!step.block) step.block = blocks_.last_before(step.target);
             __builtin_prefetch(&blocks_[step.block]);
+            prefetch({step.target + 64, step.target + 256});
         }
         for (size_t index = 0; index < step_count_; ++index) take(steps_[index]);
         step_count_ = 0;
@@ -181,14 +183,18 @@ class Attribution {
         ++waiting_;
     }
 
+    static void prefetch(Range range) {
+        for (uintptr_t at = range.start; at < std::min(range.end, range.start + 512); at += 64) {
+            __builtin_prefetch(reinterpret_cast<void*>(at));
+        }
+    }
+
     void settle() {
         for (take_steps(); waiting_; ++cost_) {
             List<uint32_t>& queue = queues_[cost_ % kQueues];
             for (size_t index = 0; index < queue.size; ++index, --waiting_) {
                 if (index + 16 < queue.size) __builtin_prefetch(&blocks_[queue[index + 16]]);
-                if (index + 8 < queue.size) {
-                    __builtin_prefetch(reinterpret_cast<void*>(blocks_[queue[index + 8]].start));
-                }
+                if (index + 8 < queue.size) prefetch(blocks_[queue[index + 8]].range());
                 read(queue[index]);
                 if (index + 1 == queue.size) take_steps();
             }
@@ -207,7 +213,8 @@ class Attribution {
         // A Python object is a root by itself, so no other root's path runs through it.
         if (block.traits & kPythons && is_attributing()) return;
         const bool is_tie = block.traits & kTie;
-        const Path path = {block.cost, block.owner, block.rival, block.name, is_tie, block.path_family};
+        const Path path = {block.cost, block.owner, block.rival,
+                           block.name, is_tie,      block.path_family};
         follow(Survey::contents_of(block), path, block.traits & kChunk ? block.range().end : 0);
     }
 

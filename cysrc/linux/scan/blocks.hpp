@@ -13,8 +13,8 @@ enum Trait : uint8_t {
     kPythons = 8,   // a Python object, or one's table
     kNumbers = 16,  // a sample of it had no pointer
     kRead = 32,
-    kTie = 64,      // its rival's path is as good as its owner's
-    kSized = 128,   // it begins with its own size, so its users point past that
+    kTie = 64,     // its rival's path is as good as its owner's
+    kSized = 128,  // it begins with its own size, so its users point past that
 };
 
 struct Block {
@@ -56,8 +56,8 @@ class Blocks {
         const uintptr_t first = space_.is_resident(range.start) ? word_at(range.start) : 0;
         const Family family = space_.family_at(first);
         if (granules > 2 && first + 32 - granules * kGranule <= 40) traits |= kSized;
-        blocks_.push(
-            {range.start, uint32_t(granules), UINT32_MAX, kNoOwner, kNoOwner, 0, traits, family, 0});
+        blocks_.push({range.start, uint32_t(granules), UINT32_MAX, kNoOwner, kNoOwner, 0, traits,
+                      family, 0});
         return blocks_.size - 1;
     }
 

@@ -1,5 +1,5 @@
 # distutils: language = c++
-"""Python's side of a deep scan: what the frozen copy is told, and what its reply adds to the heap."""
+"""Python's side of a deep scan: what the frozen copy is told, and what its reply adds."""
 
 from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject

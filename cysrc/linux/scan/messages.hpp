@@ -47,11 +47,11 @@ struct Request {
     Items<Range> buffers;    // which adapters have accounted for
     Items<Image> libraries;  // in order of address
     Range libc;
-    uintptr_t heap_start;    // of the memory that brk gives
-    uintptr_t cache_key;     // the second word of a block that is in a thread's cache
-    uint64_t malloc_bytes;   // in use, by the allocator's own count
-    uint64_t room;           // for the copy's own tables
-    bool is_last_try;        // so an arena that is locked is read all the same
+    uintptr_t heap_start;   // of the memory that brk gives
+    uintptr_t cache_key;    // the second word of a block that is in a thread's cache
+    uint64_t malloc_bytes;  // in use, by the allocator's own count
+    uint64_t room;          // for the copy's own tables
+    bool is_last_try;       // so an arena that is locked is read all the same
 };
 
 enum Status { kCrashed, kDone, kBusy, kInconsistent, kNoRoom, kUnreadable };

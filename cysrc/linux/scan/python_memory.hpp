@@ -57,7 +57,8 @@ class PythonMemory {
     void for_live_blocks(Visit visit) {
         for (uintptr_t pool : pools_) {
             const Flags is_free = free_in(pool);
-            for (size_t index = 0; range_of(pool, index).end <= pool + pool_at(pool).unused; ++index) {
+            for (size_t index = 0; range_of(pool, index).end <= pool + pool_at(pool).unused;
+                 ++index) {
                 if (!is_free[index]) visit(range_of(pool, index));
             }
         }

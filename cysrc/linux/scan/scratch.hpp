@@ -53,8 +53,8 @@ class List {
         const size_t more = std::max<size_t>(capacity_ / 4, 4096);
         spend(more * sizeof(T));
         const size_t nbytes = (capacity_ + more) * sizeof(T);
-        void* moved = data_ ? mremap(data_, capacity_ * sizeof(T), nbytes, MREMAP_MAYMOVE)
-                            : reserve<T>(more);
+        void* moved =
+            data_ ? mremap(data_, capacity_ * sizeof(T), nbytes, MREMAP_MAYMOVE) : reserve<T>(more);
         if (moved == MAP_FAILED) end_with(kNoRoom);
         if (nbytes >= 4 << 20) madvise(moved, nbytes, MADV_HUGEPAGE);
         data_ = static_cast<T*>(moved);

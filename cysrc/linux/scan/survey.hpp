@@ -18,6 +18,7 @@ class Survey {
 
     explicit Survey(const Request& asked)
         : request(asked), space(asked.libraries), blocks(space), python(asked, space, blocks) {
+        extent_ = {space.anonymous[0].start, space.anonymous[space.anonymous.size - 1].end};
         GlibcHeap heap(request, space, blocks);
         heap.list();
         malloc_resident_bytes = heap.resident_bytes;
@@ -33,8 +34,11 @@ class Survey {
     // Calls `visit` with each resident word that points to where blocks may be, and its address.
     template <typename Visit>
     void for_pointers(Range range, Visit visit) const {
+        // Most words are numbers or text, which this rules out without a look at any table.
+        const uintptr_t low = extent_.start, span = extent_.end - low;
         space.for_resident(range, [&](Range part) {
             for (uintptr_t at = part.start; at < part.end; at += sizeof(uintptr_t)) {
+                if (word_at(at) - low >= span) continue;
                 if (const Use use = space.use_at(word_at(at)); may_hold_blocks(use)) {
                     visit(word_at(at), use, at);
                 }
@@ -53,6 +57,7 @@ class Survey {
 
   private:
     static constexpr uintptr_t kSmallestSampled = 256 << 10;
+    Range extent_;
 
     void set_stack_aside(Range& stack) {
         uintptr_t end = stack.start;
@@ -111,8 +116,10 @@ class Survey {
             if (use == kUnclaimed && target % kGranule == 0) blocks.mark_start(target);
         };
         for (Block& block : blocks) {
+            __builtin_prefetch(reinterpret_cast<void*>(block.start + 2048));
             if (has_only_numbers(block)) block.traits |= kNumbers;
-            if (!(block.traits & (kFree | kBuffer | kPythons))) for_pointers(contents_of(block), cut);
+            if (!(block.traits & (kFree | kBuffer | kPythons)))
+                for_pointers(contents_of(block), cut);
         }
         for (const Segment& each : space.globals) for_pointers(each.range, cut);
         python.for_live_blocks([&](Range block) { for_pointers(block, cut); });

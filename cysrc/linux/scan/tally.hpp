@@ -40,7 +40,8 @@ class Tally {
         if (block.owner == kNobody) return;
         const bool is_tie = block.traits & kTie;
         const uint64_t rival = block.rival ^ (is_tie ? uint32_t{1} << 31 : 0);
-        if (Share* share = share_for(rival << 32 | block.owner, {block.owner, block.rival, is_tie})) {
+        if (Share* share =
+                share_for(rival << 32 | block.owner, {block.owner, block.rival, is_tie})) {
             add(*share, block, nbytes, names_.address_of(block.name));
         }
     }

@@ -108,7 +108,11 @@ export class MemoryPanel extends Widget {
     fill(this.header, link && this.controls(link));
     fill(
       this.footer,
-      link?.views && tab === "Holders" && [scanButton(link, link.views), releaseButtons(link, link.views.releases)],
+      link?.views &&
+        tab === "Holders" && [
+          scanButton(link, link.views),
+          releaseButtons(link, link.views.releases),
+        ],
     );
   }
 

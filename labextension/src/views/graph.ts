@@ -93,7 +93,17 @@ export function graphView(view: Graph, context: Context): Child {
     h("p", {}, `${view.fix ? "Then" : "You must"} ${text}.`),
   );
   return [
-    h("h3", {}, h("code", {}, view.target), h("small", {}, summary, view.unmeasured && prose(`; its native memory is not measured ${view.unmeasured}`))),
+    h(
+      "h3",
+      {},
+      h("code", {}, view.target),
+      h(
+        "small",
+        {},
+        summary,
+        view.unmeasured && prose(`; its native memory is not measured ${view.unmeasured}`),
+      ),
+    ),
     whatIf,
     canvas.element,
     footer,

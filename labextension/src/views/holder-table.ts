@@ -56,7 +56,12 @@ export function holderTable(
     const { fix, advice } = remedyOf(each);
     const element = row(
       h("button", { ...options, "data-key": name }, holderLabel(each)),
-      meter(each.held, largest, "held", each.estimated ? "about" : each.exact ? "exact" : "at least"),
+      meter(
+        each.held,
+        largest,
+        "held",
+        each.estimated ? "about" : each.exact ? "exact" : "at least",
+      ),
       meter(each.frees, largest, "frees", each.estimated && each.frees > 0 ? "about" : "exact"),
       h(
         "div",

@@ -66,7 +66,12 @@ export type Accuracy = "exact" | "at least" | "about";
 
 const SIGNS = { exact: "", "at least": "≥ ", about: "≈ " };
 
-export function meter(nbytes: number, largest: number, tone: string, accuracy: Accuracy = "exact"): HTMLElement {
+export function meter(
+  nbytes: number,
+  largest: number,
+  tone: string,
+  accuracy: Accuracy = "exact",
+): HTMLElement {
   const bar = h("i", { class: `ts-fill-${tone}`, style: { width: percent(nbytes, largest) } });
   // A narrow column has no room for the words.
   const title = accuracy === "exact" ? bytes(nbytes) : `${accuracy} ${bytes(nbytes)}`;

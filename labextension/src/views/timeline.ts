@@ -112,7 +112,11 @@ function cellTable(view: Timeline, chosen: Cell | undefined, choose: (cell: Cell
   return [
     view.earlierCells > 0 &&
       h("p", "ts-note", `After ${plural(view.earlierCells, "earlier cell")}:`),
-    table("ts-cells", ["Cell", "Peak", "Kept", "Freed", ...(view.resident ? ["Resident"] : [])], rows),
+    table(
+      "ts-cells",
+      ["Cell", "Peak", "Kept", "Freed", ...(view.resident ? ["Resident"] : [])],
+      rows,
+    ),
   ];
 }
 
