@@ -41,7 +41,7 @@ class Reading:
             with boundary.around(library):
                 if use := library.allocator.pool():
                     self._pools[library.package] = use
-        self._regions = regions.read_regions()
+        self.regions = regions.read_regions()
 
     @property
     def allocated(self) -> int:
@@ -57,7 +57,7 @@ class Reading:
 
     def books(self, reduction: Reduction, large_objects: int, scanned: Scanned | None) -> Books:
         """`large_objects` are the bytes of the Python objects that come from malloc."""
-        if not self._regions:
+        if not self.regions:
             sizes = zip(reduction.buffer_sizes, reduction.buffer_origins, strict=True)
             is_wanted = _origins_in_memory(reduction)
             nbytes = sum(size for size, origin in sizes if is_wanted[origin])
@@ -83,18 +83,18 @@ class Reading:
             objects=self.small.used + large_objects,
             native=native,
             pools=pools,
-            file_shares=regions.file_shares(self._regions),
+            file_shares=regions.file_shares(self.regions),
         )
 
     def _locate(self, reduction: Reduction, library: str | None = None) -> Located:
-        return regions.locate(self._regions, reduction, _origins_in_memory(reduction, library))
+        return regions.locate(self.regions, reduction, _origins_in_memory(reduction, library))
 
     def _of(self, use: Use) -> dict[int, Region]:
-        return {index: each for index, each in enumerate(self._regions) if each.use is use}
+        return {index: each for index, each in enumerate(self.regions) if each.use is use}
 
     def _beside_buffers(self, indexes: Iterable[int], buffers: Located) -> int:
         """The resident bytes of these regions that are no buffer's, and not given up."""
-        parts = ((self._regions[index], buffers.resident[index]) for index in indexes)
+        parts = ((self.regions[index], buffers.resident[index]) for index in indexes)
         return sum(max(each.resident - each.lazily_freed - taken, 0) for each, taken in parts)
 
     def _free_pools(self, buffers: Located, in_pools: dict[str, Located]) -> Iterator[Pool]:
@@ -106,11 +106,11 @@ class Reading:
             others = max(use.live_bytes - own.sizes.total(), 0)
             free = self._beside_buffers(self._regions_of(use, own), buffers) - others
             yield Pool(use.name, max(free, 0), max(free, 0))
-        yield Pool("other allocators", sum(each.lazily_freed for each in self._regions))
+        yield Pool("other allocators", sum(each.lazily_freed for each in self.regions))
 
     def _regions_of(self, use: PoolUse, own: Located) -> set[int]:
         reserved = self._of(Use.RESERVED)
-        first = bisect_right(self._regions, use.address, key=lambda region: region.start) - 1
+        first = bisect_right(self.regions, use.address, key=lambda region: region.start) - 1
         vast = {index for index, each in reserved.items() if each.end - each.start >= _VAST}
         return {first, *own.sizes, *(vast if first in vast else ())} & reserved.keys()
 

@@ -15,7 +15,7 @@ from tensorscope.adapters.base.stored import type_name
 from tensorscope.capture import allocators, process
 from tensorscope.capture.books import Scanned
 from tensorscope.capture.opaque import module_of
-from tensorscope.capture.regions import SYSTEM, package_of, stem_of
+from tensorscope.capture.regions import SYSTEM, Region, package_of, stem_of
 from tensorscope.errors import UnsupportedError
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
@@ -50,8 +50,8 @@ class Scan(NamedTuple):
     addresses: list[tuple[int, int]]  # nodes, each with the address of its largest block
 
 
-def scan(scene: Scene, walk: Walk) -> Scan:
-    """Raises UnsupportedError, with a clause that says why it could not be done."""
+def scan(scene: Scene, walk: Walk, earlier: list[Region]) -> Scan:
+    """`earlier` were read before the walk. An UnsupportedError has a clause that says why not."""
     if FrozenCopy is None:
         raise UnsupportedError("a deep scan needs Linux")
     figures = allocators.malloc_figures()
@@ -65,6 +65,7 @@ def scan(scene: Scene, walk: Walk) -> Scan:
     room = process.room_bytes(0) // 2
     try:
         with FrozenCopy(walk, images, families.of_class, libc, _heap_start(), room) as copy:
+            copy.set_earlier_mappings((region.start, region.end) for region in earlier)
             _run(copy)
             addresses = copy.link_objects(BLOCKS_STEP, _describe)
             addresses += _link_others(scene, copy, [path for _, _, path in libraries])

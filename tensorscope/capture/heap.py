@@ -178,7 +178,7 @@ class _Capture:
     def _add_native_memory(self, walk: Walk, blocks: TrackedBlocks) -> None:
         if self._is_deep:
             try:
-                self._scanned, addresses = deep_scan.scan(self._scene, walk)
+                self._scanned, addresses = deep_scan.scan(self._scene, walk, self._reading.regions)
                 blocks.match_native(addresses)
                 walk.catch_up()
                 return

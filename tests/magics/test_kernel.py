@@ -67,9 +67,9 @@ def test_mem_and_why(notebook):
     output = notebook.run("%mem")
     rows = [" ".join(line.split()) for line in output.text.splitlines()]
     assert " resident = 48 MB in buffers + " in rows[0]
-    assert rows[3] == "32 MB 32 MB head uses 80 B of a 32 MB buffer head = head.copy()"
-    assert "16 MB 0 B model also held by traceback" in rows[4:6]
-    assert any(row.endswith(" traceback also held by model %free traceback") for row in rows[4:6])
+    assert rows[4] == "32 MB 32 MB head uses 80 B of a 32 MB buffer head = head.copy()"
+    assert "16 MB 0 B model also held by traceback" in rows[5:7]
+    assert any(row.endswith(" traceback also held by model %free traceback") for row in rows[5:7])
     assert "<table" in output.html
 
     assert [" ".join(line.split()) for line in notebook.run("%why model").text.splitlines()] == [
@@ -116,7 +116,7 @@ def test_an_untracked_buffer_gets_the_cell_that_first_saw_it(notebook):
         ("%%leaks -r 1\n1 / 0", "%%leaks: repeat must be a whole number from 2 to 1,000."),
         (
             "%free traceback nope",
-            "%free: Cannot free 'nope'. The kinds are out, traceback, figures, cycle and all.",
+            "%free: Cannot free 'nope'. The kinds are out, traceback, figures, cycle, cache and all.",
         ),
     ],
 )

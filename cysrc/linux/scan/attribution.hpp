@@ -66,7 +66,7 @@ class Attribution {
     static constexpr uint32_t kFromTail = 4, kHandle = 1, kGlobal = 30, kToStranger = 24;
     static constexpr uintptr_t kSearchedForWayBack = 1024;
     static constexpr uint32_t kMargin = 1;    // a path that costs this much more is a rival's
-    static constexpr uint32_t kQueues = 128;  // more than the cost of any root and step
+    static constexpr uint32_t kQueues = 256;  // more than the cost of any root and step
     static constexpr size_t kBatch = 64;
 
     struct Path {
@@ -94,6 +94,7 @@ class Attribution {
     // Most of the time goes to waiting for memory, so steps are taken in batches.
     void add_step(uintptr_t target, Use use, Path path, uint32_t extra, Range source) {
         if (use != kMalloc && !is_attributing()) return;
+        if (use == kUnclaimed && target % kPage == kGranule) extra += kUnaligned;
         const uint32_t block = use == kPool ? survey_.python.struct_at(target) : 0;
         if (use == kPool && !block) return;
         __builtin_prefetch(&survey_.space.starts_at(target));

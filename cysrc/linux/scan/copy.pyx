@@ -40,7 +40,7 @@ cdef extern from "frozen_copy.hpp" namespace "tensorscope::scan":
     cdef cppclass Request:
         Items[Root] roots, containers
         Items[uintptr_t] classes, stack_pointers
-        Items[Range] buffers
+        Items[Range] buffers, earlier
         Items[Image] libraries
         Range libc
         uintptr_t heap_start, cache_key
@@ -79,7 +79,7 @@ cdef class FrozenCopy:
     cdef Heap heap
     cdef Column[Root] roots, containers
     cdef Column[uintptr_t] classes, stack_pointers
-    cdef Column[Range] buffers
+    cdef Column[Range] buffers, earlier
     cdef Column[Image] libraries
     cdef Request request
     cdef Reply* reply
@@ -179,6 +179,12 @@ cdef class FrozenCopy:
                 self.buffers.push(Range(buffer.address, buffer.address + buffer.nbytes))
         self.request.buffers.data, self.request.buffers.size = self.buffers.data, self.buffers.size
         return 0
+
+    def set_earlier_mappings(self, earlier):
+        """What has been mapped since these ranges were, is the capture's own."""
+        for start, end in earlier:
+            self.earlier.push(Range(start, end))
+        self.request.earlier.data, self.request.earlier.size = self.earlier.data, self.earlier.size
 
     def start(self, uint64_t malloc_bytes, stack_pointers, *, bint is_last_try):
         """Raises OSError if the system refuses."""

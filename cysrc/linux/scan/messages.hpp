@@ -45,6 +45,7 @@ struct Request {
     Items<uintptr_t> classes;
     Items<uintptr_t> stack_pointers;
     Items<Range> buffers;    // which adapters have accounted for
+    Items<Range> earlier;  // what was mapped before the capture began, in order of address
     Items<Image> libraries;  // in order of address
     Range libc;
     uintptr_t heap_start;   // of the memory that brk gives

@@ -24,6 +24,7 @@ class Survey {
         malloc_resident_bytes = heap.resident_bytes;
         malloc_blocks = blocks.size();
         python.list_pools();
+        set_own_tables_aside();
         for (Range& stack : space.stacks) set_stack_aside(stack);
         for (const Range& buffer : request.buffers) set_buffer_aside(buffer);
         for (const Root& container : request.containers) set_tables_aside(container);
@@ -58,6 +59,18 @@ class Survey {
   private:
     static constexpr uintptr_t kSmallestSampled = 256 << 10;
     Range extent_;
+
+    // They lie where large blocks were freed, and so where many stale words point.
+    void set_own_tables_aside() {
+        const Range* known = request.earlier.begin();
+        for_unclaimed([&](Range run) {
+            for (uintptr_t page = run.start; page < run.end; page += kPage) {
+                while (known != request.earlier.end() && known->end <= page) ++known;
+                const bool is_new = known == request.earlier.end() || !known->contains(page);
+                if (is_new) space.set_use({page, page + kPage}, kNothing);
+            }
+        });
+    }
 
     void set_stack_aside(Range& stack) {
         uintptr_t end = stack.start;
@@ -113,7 +126,10 @@ class Survey {
     // something points. So its memory is cut at each such address.
     void cut_unclaimed_memory() {
         const auto cut = [&](uintptr_t target, Use use, uintptr_t) {
-            if (use == kUnclaimed && target % kGranule == 0) blocks.mark_start(target);
+            const bool was_mallocs = target % kPage == kGranule;  // as its mapped blocks begin
+            if (use == kUnclaimed && target % kGranule == 0 && !was_mallocs) {
+                blocks.mark_start(target);
+            }
         };
         for (Block& block : blocks) {
             __builtin_prefetch(reinterpret_cast<void*>(block.start + 2048));

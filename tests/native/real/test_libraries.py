@@ -60,7 +60,7 @@ def test_twenty_healthy_steps_have_no_leak(said):
         from lxml import etree
         from sklearn.ensemble import RandomForestRegressor
         x = np.random.rand(5000, 16).astype("f4")
-        y, frame = x[:, 0], pd.DataFrame(x).add_prefix("c")
+        y, frame = x[:, 0].copy(), pd.DataFrame(x).add_prefix("c")
         booster = xgboost.train({}, xgboost.DMatrix(x, y), 3)
         index = faiss.IndexFlatL2(16); index.add(x)
         duck, lite = duckdb.connect(), sqlite3.connect(":memory:")
@@ -76,7 +76,7 @@ def test_twenty_healthy_steps_have_no_leak(said):
             lambda: faiss.IndexFlatL2(16).add(x),
             lambda: duck.execute("select sum(i) from range(1000000) r(i)").fetchall(),
             lambda: lite.execute("select randomblob(1000000)").fetchall(),
-            lambda: words.encode_batch(["a"] * 1000),
+            lambda: tokenizers.Tokenizer.from_str(words.to_str()),
             lambda: (adam.zero_grad(), model(torch.from_numpy(x)).sum().backward(), adam.step()),
             lambda: conv(torch.ones(8, 3, 64, 64)).sum().backward(),
             lambda: frame.groupby(frame.c0 > 0.5).mean(),
