@@ -1,11 +1,15 @@
 """Each rule at its edges. tests/findings runs the fixes on real objects."""
 
+from types import SimpleNamespace
+
 import pytest
 from analysis.sketch import MB, Sketch, array, listing, thing, view
 
 import tensorscope as ts
+from tensorscope.analysis.dask.summary import summarise_worker
+from tensorscope.model.books import Pool, balance
 from tensorscope.model.findings import OUT
-from tensorscope.model.graph import Role
+from tensorscope.model.graph import ProcessTotals, Role
 
 
 def findings(**contents):
@@ -72,3 +76,24 @@ def test_less_than_a_megabyte_is_no_finding():
 def test_no_code_takes_a_native_step_whatever_it_is_called(words):
     owner = thing().to(view(array(8 * MB), MB), f".<{words}>")
     assert findings(x=owner) == [("pinned-base", 7 * MB, None)]
+
+
+def with_free(nbytes, returnable):
+    books = balance(1000 * MB, buffers=0, objects=0, pools=[Pool("glibc", nbytes, returnable)])
+    return Sketch().heap(process=ProcessTotals(1000 * MB, nbytes, (), books))
+
+
+@pytest.mark.parametrize(
+    ("free", "returnable", "expected"),
+    [(90, 90, []), (200, 150, [(150, "%free cache")]), (200, 5, []), (300, 5, [(300, None)])],
+)
+def test_much_free_memory_has_a_fix_only_if_it_would_come_back(free, returnable, expected):
+    found = ts.Snapshot(with_free(free * MB, returnable * MB)).findings
+    assert [(each.nbytes // MB, each.fix) for each in found] == expected
+
+
+def test_a_workers_free_memory_is_a_figure_and_no_cause():
+    summary = summarise_worker(
+        with_free(200 * MB, 200 * MB), SimpleNamespace(store_ids=(), values=())
+    )
+    assert (summary.memory.allocator_free_bytes, summary.causes) == (200 * MB, ())

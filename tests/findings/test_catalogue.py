@@ -122,7 +122,9 @@ def earlier():
 
 
 def new_findings(snapshot, earlier):
-    return [finding for finding in snapshot.findings if finding.message not in earlier]
+    """What malloc keeps of earlier tests' arrays is left to tests/native."""
+    found = (finding for finding in snapshot.findings if finding.kind != "allocator-cache")
+    return [finding for finding in found if finding.message not in earlier]
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,8 @@ def test_an_untracked_buffer_gets_the_cell_that_first_saw_it(notebook):
         ("%%leaks -r 1\n1 / 0", "%%leaks: repeat must be a whole number from 2 to 1,000."),
         (
             "%free traceback nope",
-            "%free: Cannot free 'nope'. The kinds are out, traceback, figures, cycle, cache and all.",
+            "%free: Cannot free 'nope'. "
+            "The kinds are out, traceback, figures, cycle, cache and all.",
         ),
     ],
 )

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from tensorscope.capture.allocators import malloc_figures
+
 library = ctypes.CDLL(os.environ["HOARD"])
 
 
@@ -26,7 +28,9 @@ def resident():
     return 1024 * int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def freed_by_deleting(namespace, name):
-    before = resident()
+def freed_by_deleting(namespace, name, is_another_threads=False):
+    """glibc does not trim the end of another thread's heap, so there its own count must do."""
+    measure = (lambda: malloc_figures().used) if is_another_threads else resident
+    before = measure()
     del namespace[name]
-    return before - resident()
+    return before - measure()

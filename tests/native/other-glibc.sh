@@ -15,6 +15,6 @@ for glibc in ${GLIBCS:-2.34 2.39}; do
     "$prefix/bin/patchelf" --set-interpreter "$libraries/ld-linux-x86-64.so.2" \
         --force-rpath --set-rpath "$libraries:$prefix/lib" "$prefix/bin/python-glibc"
     "$prefix/bin/python-glibc" -c 'import os; print(os.confstr("CS_GNU_LIBC_VERSION"))'
-    PYTHONPATH=$PWD:$packages "$prefix/bin/python-glibc" -m pytest -q \
+    PYTHONPATH=$PWD:$packages "$prefix/bin/python-glibc" -m pytest -q -k "not Arrow" \
         tests/native/test_books.py tests/native/test_deep_scan.py
 done

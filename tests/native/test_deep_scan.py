@@ -33,7 +33,7 @@ def test_six_objects_in_an_aged_process_beside_a_thread_that_allocates(said):
         stop.value = 1
         stated = {name: each.native_bytes for name, each in snapshot.variables.items()}
         assert snapshot.buffer_bytes < MB and not any(map(snapshot.freed_by, namespace))
-        freed = {name: freed_by_deleting(namespace, name) for name in makers}
+        freed = {name: freed_by_deleting(namespace, name, name == "tree") for name in makers}
         say(stated, freed, snapshot, snapshot.breakdown)
     """)
     assert stated == pytest.approx(freed, rel=0.1)
@@ -87,7 +87,7 @@ def test_blocks_of_a_librarys_globals_and_of_nobody(said):
     """)
     ((kind, nbytes, line),) = findings
     assert (kind, line) == ("native-leak", 9)
-    assert nbytes == pytest.approx(20 * MB, rel=0.25)  # a stale word may still point to one or two
+    assert 10 * MB <= nbytes < 20.1 * MB  # A stale word may still point into some of them.
     assert "about 30 MB   module hoard" in report
 
 

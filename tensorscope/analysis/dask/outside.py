@@ -24,7 +24,8 @@ def outsiders(
     """What holds memory other than through Dask's store: known causes first, then plain paths."""
     explained: set[int] = set()
     for suspect in find_suspects(ledger):
-        if managed.isdisjoint(suspect.buffers):
+        # Free memory has no holder, and a column of its own.
+        if suspect.holders and managed.isdisjoint(suspect.buffers):
             explained.update(suspect.buffers)
             yield _known_cause(ledger, suspect)
 
@@ -45,7 +46,7 @@ def outsiders(
 def object_piles(ledger: Ledger) -> Iterator[Cause]:
     """The containers of Python objects that are large enough for a row in the overview."""
     for row in Overview(ledger, ()).rows(MOST_CAUSES):
-        nbytes = row.held - ledger.held[row.node]
+        nbytes = row.held - ledger.held[row.node] - ledger.pages.held[row.node]
         if nbytes >= SMALLEST and row.holder not in (DISTRIBUTED, CYCLE):
             place, _ = heaviest_place(ledger, row.node)
             what, advice = "Python objects", _advice(row.holder)

@@ -10,7 +10,7 @@ from tensorscope.model.units import format_bytes, format_estimate
 # Libraries lose small blocks as they start, and hide the addresses of some.
 _SMALL_BLOCK = 1000
 _SMALLEST_IN_SMALL_BLOCKS = 10 * SMALLEST
-_MUCH_FREE = 50 * SMALLEST
+_MUCH_FREE = 60 * SMALLEST
 
 
 def lost_blocks(inquiry: Inquiry) -> Iterator[Suspect]:
@@ -31,7 +31,7 @@ def lost_blocks(inquiry: Inquiry) -> Iterator[Suspect]:
 
 def free_memory(inquiry: Inquiry) -> Iterator[Suspect]:
     books, resident = inquiry.ledger.books, inquiry.heap.process.resident_bytes
-    can_return = books.returnable >= max(_MUCH_FREE, resident / 20)
+    can_return = books.returnable >= max(_MUCH_FREE, resident / 10)
     if not can_return and books.free < max(2 * _MUCH_FREE, resident / 4):
         return
     pools = sorted(books.pools, key=lambda pool: -pool.free_bytes)

@@ -60,7 +60,8 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         _print(json.dumps(result.to_dict(), indent=2) if options.json else str(result), output)
 
     limit = options.fail_over
-    over = [] if limit is None else [each for each in result.findings if each.nbytes > limit]
+    held = (each for each in result.findings if each.holders)  # free memory is nobody's fault
+    over = [] if limit is None else [each for each in held if each.nbytes > limit]
     if not over:
         return DONE
     print(

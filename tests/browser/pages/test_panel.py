@@ -134,3 +134,17 @@ def test_it_walks_only_on_the_main_thread_and_only_while_visible(lab, holders, e
     assert lab.printed("walks") == "[]"
     lab.command("tensorscope:show")
     expect(holders).to_have_text(["later", "hidden"])
+
+
+def test_native_memory_is_measured_only_when_asked(lab, holders, expect):
+    lab.run(
+        "import sqlite3\ndatabase = sqlite3.connect(':memory:')\n"
+        "database.execute('create table t (x)')\n"
+        "database.executemany('insert into t values (randomblob(?))', [(1000,)] * 40_000);"
+    )
+    expect(lab.panel).to_contain_text("The native memory of database is not measured")
+    lab.panel.get_by_text("code and files").click()
+    expect(lab.panel.locator(".ts-legend li", has_text="Python").first).to_be_visible()
+    lab.panel.get_by_role("button", name="Measure native memory").click()
+    expect(holders).to_have_text(["database"])
+    expect(lab.panel.locator(".ts-holder .ts-meter").first).to_have_text(re.compile("≈ 4.* MB"))
