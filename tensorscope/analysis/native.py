@@ -85,7 +85,5 @@ def possible_sharers(ledger: Ledger, blocks: Numbers) -> list[int]:
         for edge in reverse.edges(node)
         if reverse.edge_flags(edge) & BORROWED
     ]
-    owners = ledger.holders_of(large)
-    return [
-        each for each in ledger.holders_of(rivals) if each not in (*owners, ledger.heap.garbage)
-    ]
+    others = set(ledger.holders_of(rivals)) - set(ledger.holders_of(large))
+    return [holder for holder in _users(ledger.heap) if holder in others]

@@ -124,7 +124,9 @@ def _row(ledger: Ledger, suspects: Sequence[Suspect], holder: int) -> Row:
         else:
             fix, advice = "", suspect.advice
     else:
-        largest = ledger.reach(holder).among(ledger.buffers)[:1] if ledger.heap.sites else ()
+        is_native = ledger.native.held[holder] > ledger.held[holder]
+        nodes = ledger.native.nodes if is_native else ledger.buffers
+        largest = ledger.reach(holder).among(nodes)[:1] if ledger.heap.sites else ()
         site = ledger.site_of(largest[0]) if largest else None
         why, fix = _explain(ledger, holder), ""
     if named in (OUT, TRACEBACK) and held >= SMALLEST and not (suspect and suspect.releases):
@@ -151,9 +153,15 @@ def _totals(ledger: Ledger, holder: int) -> tuple[int, int]:
 
 
 def _native_bytes(ledger: Ledger, holder: int) -> tuple[int, int]:
-    least = _SMALLEST_OBJECTS if _is_the_users(ledger, holder) else _SMALLEST_LIBRARY_CONTAINER
-    held = ledger.native.held[holder]
-    return (held, ledger.native.freed[holder]) if held >= least else (0, 0)
+    held, frees = ledger.native.held[holder], ledger.native.freed[holder]
+    if _is_the_users(ledger, holder):
+        return (held, frees) if held >= _SMALLEST_OBJECTS else (0, 0)
+    if held < _SMALLEST_LIBRARY_CONTAINER:
+        return 0, 0
+    # A dozen modules and threads reach any of the kernel's own objects, and one row is enough.
+    largest = ledger.reach(holder).among(ledger.native.nodes)[:1]
+    is_first = holder == min(ledger.holders_of(largest), default=holder)
+    return (held, frees) if is_first or frees >= _SMALLEST_LIBRARY_CONTAINER else (0, 0)
 
 
 def _sizes(ledger: Ledger, holder: int) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import type_name
 from tensorscope.capture import allocators, process
 from tensorscope.capture.books import Scanned
-from tensorscope.capture.opaque import module_of
+from tensorscope.capture.opaque import is_opaque, module_of
 from tensorscope.capture.regions import SYSTEM, Region, package_of, stem_of
 from tensorscope.errors import UnsupportedError
 from tensorscope.model.findings import Holder
@@ -85,12 +85,12 @@ class _Families:
         package = "" if _SHARED_BY_ALL.search(path) else package_of(path) or SYSTEM
         return self._numbers.setdefault(package, len(self._numbers))
 
-    def of_class(self, cls: type) -> int | None:
+    def of_class(self, cls: type, native: type) -> tuple[int, bool] | None:
         package = stem_of(module_of(cls))
         if package == "tensorscope":  # its objects lead to the capture's own tables
             return None
         is_standard = package in sys.stdlib_module_names and package not in _ANYONES
-        return self._numbers.get(SYSTEM if is_standard else package, 0)
+        return self._numbers.get(SYSTEM if is_standard else package, 0), not is_opaque(cls, native)
 
 
 def _run(copy: "FrozenCopy") -> None:

@@ -25,6 +25,7 @@ _THREADS_HEAP = 64 * 2**20  # the alignment of glibc's heaps, but for the main o
 _LIBRARY = re.compile(r"\.so(\.[\d.]+)?( \(deleted\))?$")
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*(\.so[\d.]*|/lib-dynload/.*)?$")
 _MOST_FILE_SHARES = 20
+_SMALLEST_SHARE = 1_000_000
 
 
 class Use(Enum):
@@ -96,7 +97,8 @@ def file_shares(regions: list[Region]) -> list[FileShare]:
         if region.use is Use.FILE and region.resident:
             name, is_code = _owner_of_file(region.path)
             totals[name] += region.resident - (0 if is_code else region.anonymous)
-    shares = [FileShare(*each) for each in totals.most_common(_MOST_FILE_SHARES) if each[1]]
+    largest = totals.most_common(_MOST_FILE_SHARES)
+    shares = [FileShare(name, nbytes) for name, nbytes in largest if nbytes >= _SMALLEST_SHARE]
     rest = totals.total() - sum(share.nbytes for share in shares)
     return [*shares, FileShare("others", rest)] if rest else shares
 

@@ -20,7 +20,7 @@ HOST = Origin("cpu", "numpy", exact=True, mapped=False)
 class Node:
     def __init__(self, kind, object_bytes=0):
         self.kind, self.object_bytes, self.edges = kind, object_bytes, []
-        self.nbytes, self.origin, self.site = 0, None, None
+        self.nbytes, self.origin, self.site, self.estimate = 0, None, None, None
 
     def to(self, target, step, flags=0, position=NO_POSITION):
         self.edges.append((target, step, flags, position))
@@ -30,6 +30,12 @@ class Node:
 def array(nbytes, origin=HOST, site=None, role=Role.ARRAY):
     node = Node(Kind("ndarray", role, f"uint8[{nbytes}]", nbytes, copy=".copy()"))
     node.nbytes, node.origin, node.site = nbytes, origin, site
+    return node
+
+
+def blocks(nbytes):
+    node = Node(Kind("native memory", Role.BLOCKS, "some blocks"))
+    node.estimate = nbytes
     return node
 
 
@@ -78,6 +84,7 @@ class Sketch:
         nodes, edges = self.nodes, [edge for node in self.nodes for edge in node.edges]
         first = [sum(len(node.edges) for node in nodes[:end]) for end in range(len(nodes) + 1)]
         buffers = sorted((node for node in nodes if node.origin), key=lambda node: -node.nbytes)
+        estimates = sorted((each for each in nodes if each.estimate), key=lambda n: -n.estimate)
         kinds, node_kinds = _table(node.kind for node in nodes)
         steps, edge_steps = _table(edge[1] for edge in edges)
         origins, buffer_origins = _table(node.origin for node in buffers)
@@ -103,6 +110,8 @@ class Sketch:
             buffer_sizes=Numbers("Q", [node.nbytes for node in buffers]),
             buffer_origins=buffer_origins,
             origins=origins,
+            estimate_nodes=Numbers("I", map(self.number, estimates)),
+            estimate_sizes=Numbers("Q", [node.estimate for node in estimates]),
             sites={self.number(node): node.site for node in buffers if node.site},
             **defaults | facts,
         )

@@ -1,7 +1,7 @@
 """What each holder keeps, what cutting it frees, and what grew."""
 
 import pytest
-from analysis.sketch import HOST, MB, Node, Sketch, array, listing, thing, view
+from analysis.sketch import HOST, MB, Node, Sketch, array, blocks, listing, thing, view
 
 import tensorscope as ts
 from tensorscope.analysis.leaks import Trend
@@ -100,3 +100,21 @@ def test_only_steady_growth_without_a_limit_is_a_leak(lengths, is_bounded, leake
     trend = Trend([after(length) for length in lengths])
     assert [growth.finding.nbytes for growth in trend.leaks()] == leaked
     assert len(trend.notes()) == (not leaked)
+
+
+def test_native_memory_is_in_no_exact_figure_and_may_be_shared():
+    store = blocks(50 * MB)
+    found = snapshot(a=thing(native=store), b=thing().to(store, ".native", BORROWED))
+    assert [(each.held_bytes, each.native_bytes) for each in found.variables.values()] == [
+        (0, 50 * MB),
+        (0, 0),
+    ]
+    assert "which may be shared with b" in str(found)
+    assert "frees about 50 MB of native memory, which may be shared." in str(found.why("a"))
+    assert "It may share about 50 MB" in str(found.why("b"))
+
+
+def test_native_memory_that_many_modules_reach_has_one_row():
+    shared = thing(native=blocks(50 * MB))
+    modules = {Holder("module", name): {name: shared} for name in "abc"}
+    assert str(snapshot(others=modules)).count("about 50 MB") == 1

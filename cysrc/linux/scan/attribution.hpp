@@ -21,7 +21,8 @@ class Attribution {
 
     void find_owners() {
         for (const Root& root : survey_.request.roots) {
-            const Path path = {0, root.node, kNoOwner, 0, false, root.family};
+            const uint32_t cost = root.is_plain ? kPlain : 0;
+            const Path path = {cost, root.node, kNoOwner, 0, false, root.family};
             if (root.words) follow(Survey::words_of(root), path, 0);
             const Block* handle = root.words ? nullptr : blocks_.find(root.address);
             if (handle && handle->start == root.address)
@@ -63,7 +64,8 @@ class Attribution {
   private:
     // The costs were tuned on real libraries' objects: see docs/architecture.md.
     static constexpr uint32_t kToStart = 1, kToSize = 9, kToMiddle = 16, kUnaligned = 50;
-    static constexpr uint32_t kFromTail = 4, kHandle = 1, kGlobal = 30, kToStranger = 24;
+    static constexpr uint32_t kFromTail = 4, kToStranger = 24;
+    static constexpr uint32_t kHandle = 1, kPlain = 20, kGlobal = 30;
     static constexpr uintptr_t kSearchedForWayBack = 1024;
     static constexpr uint32_t kMargin = 1;    // a path that costs this much more is a rival's
     static constexpr uint32_t kQueues = 256;  // more than the cost of any root and step

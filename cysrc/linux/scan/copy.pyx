@@ -13,7 +13,7 @@ from tensorscope._native.column cimport Column
 from tensorscope._native.graph.index cimport BORROWED, HIDDEN, INFERRED, NONE, Node
 from tensorscope._native.heap.cpython cimport Py_TYPE, PyAnySet_Check, PyDict_Check, PyList_Check
 from tensorscope._native.heap.table cimport CLASS, DESCRIBED, SIZE_UNIT, Buffer, Estimate, Heap
-from tensorscope._native.heap.walk cimport LARGEST_POOLED, Extension, Walk
+from tensorscope._native.heap.walk cimport LARGEST_POOLED, Extension, Walk, native_base
 
 
 cdef extern from "<cxxabi.h>":
@@ -36,6 +36,7 @@ cdef extern from "frozen_copy.hpp" namespace "tensorscope::scan":
         uintptr_t address
         uint32_t words, node
         uint8_t family
+        bint is_plain
 
     cdef cppclass Request:
         Items[Root] roots, containers
@@ -91,7 +92,8 @@ cdef class FrozenCopy:
     ):
         """Each library is its first address, its end and its family, which is a number or 0.
 
-        `family_of` gives that for a class, or None if its instances are to be left out.
+        `family_of` is given a class and its native base. It gives a family and whether the class is
+        known to keep little, or None if its instances are to be left out.
         """
         self.heap = walk.heap
         self.list_extensions(walk, family_of)
@@ -141,10 +143,14 @@ cdef class FrozenCopy:
                 continue
             key = <size_t>Py_TYPE(pointer)
             if key not in families:
-                families[key] = family_of(<object><PyObject*>Py_TYPE(pointer))
+                base = <PyObject*>native_base(Py_TYPE(pointer))
+                families[key] = family_of(<object><PyObject*>Py_TYPE(pointer), <object>base)
             if families[key] is not None:
-                family = families[key] if families[key] < kMostFamilies else 0
-                self.roots.push(Root(<uintptr_t>pointer, extension.words, extension.node, family))
+                family, is_plain = families[key]
+                family = family if family < kMostFamilies else 0
+                self.roots.push(
+                    Root(<uintptr_t>pointer, extension.words, extension.node, family, is_plain)
+                )
         return 0
 
     cdef int list_objects(self, Walk walk) except -1:
@@ -152,7 +158,7 @@ cdef class FrozenCopy:
         cdef size_t index
         cdef Node node
         for index in range(walk.handles.size):
-            self.roots.push(Root(walk.handles[index].value, 0, walk.handles[index].node, 0))
+            self.roots.push(Root(walk.handles[index].value, 0, walk.handles[index].node, 0, False))
         for node in range(self.heap.objects.size):
             pointer = self.heap.objects[node]
             if self.heap.traits[node] & CLASS:
@@ -160,7 +166,7 @@ cdef class FrozenCopy:
             elif pointer and <size_t>self.heap.sizes[node] * SIZE_UNIT > LARGEST_POOLED:
                 if PyList_Check(pointer) or PyDict_Check(pointer) or PyAnySet_Check(pointer):
                     words = 5 if PyList_Check(pointer) else 6  # up to the pointers to its tables
-                    self.containers.push(Root(<uintptr_t>pointer, words, node, 0))
+                    self.containers.push(Root(<uintptr_t>pointer, words, node, 0, False))
         self.request.roots.data, self.request.roots.size = self.roots.data, self.roots.size
         self.request.classes.data, self.request.classes.size = self.classes.data, self.classes.size
         self.request.containers.data = self.containers.data

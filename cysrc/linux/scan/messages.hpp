@@ -37,6 +37,7 @@ struct Root {
     uint32_t words;
     uint32_t node;
     Family family;  // of its class
+    bool is_plain;  // its class is known to keep little, as a lock does
 };
 
 struct Request {

@@ -10,7 +10,7 @@ class FrozenCopy:
         self,
         walk: Walk,
         libraries: Iterable[tuple[int, int, int]],
-        family_of: Callable[[type], int | None],
+        family_of: Callable[[type, type], tuple[int, bool] | None],
         libc: tuple[int, int],
         heap_start: int,
         room: int,
