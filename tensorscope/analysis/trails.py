@@ -99,6 +99,8 @@ class Trail:
         if self.kind.role is Role.BLOCKS:
             is_one = self.ledger.native.sizes[self.members[0]] > self.nbytes / 2
             return str(self.kind) if is_one else f"{self.kind} of {count:,} objects"
+        if self.ledger.pages.total(self.members):
+            return f"{count:,} parts of a mapped file"
         if not sizes[self.members[0]]:
             return f"{count:,} × {self.kind}"
         largest = format_bytes(sizes[self.members[0]])
