@@ -2,12 +2,11 @@
 
 import ctypes.util
 import os
-import sys
 
 import pytest
 from looking import MB, in_new_process
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD")
+pytest.importorskip("tensorscope._native.linux.malloc")
 
 
 @pytest.mark.parametrize("library", ["tcmalloc_minimal", "jemalloc"])
