@@ -10,6 +10,7 @@ from tensorscope.api.releasing import free, leaks
 from tensorscope.api.remote import load, snapshot_workers
 from tensorscope.api.sanitizing import audit, guard
 from tensorscope.api.tracking import track
+from tensorscope.api.watching import watch
 from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
 from tensorscope.model.writes import Affected
@@ -18,6 +19,7 @@ from tensorscope.results.run import Run
 from tensorscope.results.sanitize import Audit, Guard
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
 from tensorscope.results.steps import Steps
+from tensorscope.results.watch import Watch
 from tensorscope.results.why import Refs, Why
 from tensorscope.results.workers import Workers
 from tensorscope.results.writes import CellWrites, Inplace
@@ -55,6 +57,7 @@ __all__ = [
     "Steps",
     "Tensor",
     "Variable",
+    "Watch",
     "Why",
     "Workers",
     "audit",
@@ -70,6 +73,7 @@ __all__ = [
     "snapshot",
     "snapshot_workers",
     "track",
+    "watch",
     "why",
 ]
 

@@ -5,6 +5,7 @@
 import gc
 import os
 from _thread import get_ident
+from types import FrameType
 
 cimport cython
 from cpython.object cimport PyObject
@@ -33,6 +34,7 @@ from tensorscope._native.heap.cpython cimport (
     ts_calling_frame,
     ts_frame,
     ts_frame_info,
+    ts_frame_of,
     ts_frame_slot,
     ts_innermost_frame,
     ts_interpreter_is_readable,
@@ -334,6 +336,13 @@ def calling_scopes():
         scopes.append((<object>info.code.co_filename, <object>info.globals, locals_of(frame)))
         frame = ts_calling_frame(frame)
     return scopes
+
+
+def frame_locals(frame):
+    """As `calling_scopes` gives them, for a frame object that is running or has finished."""
+    if type(frame) is not FrameType:
+        raise TypeError("not a frame")
+    return locals_of(ts_frame_of(<PyObject*>frame))
 
 
 cdef dict locals_of(ts_frame* frame):

@@ -107,7 +107,7 @@ def target_for(value: Any) -> Target | None:
 
 
 class _JaxTarget(Target):
-    outranks_numpy = True
+    outranks_numpy = can_be_donated = True
 
     def item(self, index: object) -> object:
         return self

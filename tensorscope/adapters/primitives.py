@@ -19,7 +19,7 @@ from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import getter, is_instance, type_name
 from tensorscope.adapters.base.strides import Layout
-from tensorscope.adapters.base.writes import NotAWrite, Plan, Target, Write, WriteRules
+from tensorscope.adapters.base.writes import Moorings, NotAWrite, Plan, Target, Write, WriteRules
 from tensorscope.adapters.numpy.writes import ArrayTarget
 from tensorscope.model.findings import CountEvent, Site
 from tensorscope.model.graph import BORROWED, VIEW, Kind, Role
@@ -186,7 +186,15 @@ def target_for(value: Any) -> Target | None:
     return _TensorTarget(value, layout, value.dtype, writeable, copy="", gives_scalars=False)
 
 
+def moorings_of(value: Any) -> Moorings | None:
+    """The user's handle may be released at any line."""
+    return Moorings(value.share()) if is_instance(value, Tensor) else None
+
+
 class _TensorTarget(ArrayTarget):
+    can_be_donated = True
+    is_ndarray = False
+
     def attribute(self, name: str) -> object:
         if name != "T":
             raise LookupError(name)
@@ -224,5 +232,7 @@ LIBRARY = Library(
     heap=PrimitivesAdapter,
     understood=("tensorscope",),
     allocator=Allocator(owners=_owners),
-    writes=WriteRules(target_for, is_mutator=lambda name, owner: name == "copy_from"),
+    writes=WriteRules(
+        target_for, is_mutator=lambda name, owner: name == "copy_from", moorings_of=moorings_of
+    ),
 )

@@ -16,6 +16,7 @@ from types import (
     FrameType,
     FunctionType,
     GeneratorType,
+    MethodType,
     TracebackType,
 )
 from typing import Any
@@ -27,12 +28,15 @@ from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import WORD, first_field
 from tensorscope.adapters.base.stored import (
+    class_attribute,
     getter,
     imported,
     is_instance,
+    loaded,
     stored_attributes,
     type_name,
 )
+from tensorscope.adapters.base.writes import Target, WriteRules
 from tensorscope.model.findings import TRACEBACK, Holder
 from tensorscope.model.graph import HIDDEN, Kind, Role
 from tensorscope.model.steps import SUBJECT
@@ -202,10 +206,16 @@ def _forget_last_exception() -> None:
         vars(sys).pop(name, None)
 
 
+def _is_shuffle(function: Any, target: Target) -> bool:
+    shuffle = class_attribute(loaded("random", "Random") or object, "shuffle")
+    return type(function) is MethodType and function.__func__ is shuffle
+
+
 LIBRARY = Library(
     "standard library",
     "sys",
     heap=StdlibAdapter,
     opaque=("sqlite3.", "ctypes.c_void_p", "_ctypes._Pointer"),
+    writes=WriteRules(swaps_items=_is_shuffle),
     releases={"traceback": _forget_last_exception},
 )

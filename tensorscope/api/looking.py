@@ -21,6 +21,7 @@ from tensorscope.capture.scope import (
     without_comment,
 )
 from tensorscope.capture.writes.aliases import capture_write
+from tensorscope.capture.writes.frames import scope_for
 from tensorscope.errors import UsageError
 from tensorscope.model.findings import CYCLE, NATIVE, OUT, TRACEBACK, Holder
 from tensorscope.model.graph import HeapGraph, Watched
@@ -81,10 +82,10 @@ def inplace(statement: str, *, namespace: dict[str, Any] | None = None) -> Inpla
     """Say whether a write such as "x -= mean" is safe, who else sees it, and if it copies.
 
     The statement is not run. A bare name asks about writing every element. Names resolve in
-    `namespace`, or else in the caller's scope.
+    `namespace`, or else in the caller's scope, a debugger's frame or the frame that last raised.
     """
     with CollectorPause(), ClearsOwnFrames():
-        heap, facts = capture_write(statement, caller_scope(namespace))
+        heap, facts = capture_write(statement, scope_for(statement, namespace))
         answer = judge(Ledger(heap), statement, facts)
         return publish(Inplace, answer, answer, asking(inplace, answer.statement))
 

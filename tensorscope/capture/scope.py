@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from tensorscope._native.heap.interpreter import calling_scopes
@@ -25,6 +25,8 @@ class Scope:
     namespace: dict[str, Any]
     globals: dict[str, Any]
     locals: dict[str, Any]
+    # Whose names these are, if that is not the caller's: it has raised, or a debugger is in it.
+    frame: FrameType | None = None
 
 
 def checked_namespace(namespace: dict[str, Any] | None) -> dict[str, Any]:

@@ -16,6 +16,8 @@ OPTIMIZER_STEP = ".optimizer"  # from a scheduler
 BASE_STEP = ".base"
 LOCALS_STEP = ".f_locals"
 BLOCKS_STEP = ".<native memory>"
+FRAME_OBJECT_STEP = ".<frame object>"  # from a running frame
+GRADIENT_STEP = ".grad"
 CELLS_STEP = ".<cells>"  # to those of a frame's variables that a closure shares
 
 _ATTRIBUTE = re.compile(r"\.(\w+)")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
 
-from tensorscope.model.findings import Holder
+from tensorscope.model.findings import Holder, Site
 
 Verdict = Literal["safe", "shared", "forbidden", "copies", "unknown"]
 # The first of these that has a reason is the verdict.
@@ -107,6 +107,12 @@ class WriteFacts:
     # From an autograd node to a global that its code names, with that name.
     backward_globals: Mapping[Edge, str] = field(default_factory=dict)
     is_complete: bool = True  # whether every object could be read
+    # From a container to a target that is meant to change in it, so that nobody is harmed that way.
+    homes: frozenset[Edge] = frozenset()
+    is_collective: bool = False  # it updates a whole set of targets
+    is_in_method: bool = False  # its first name is the `self` of a frame that is being debugged
+    can_be_donated: bool = False  # the target's library has such a thing
+    summary: str = ""  # what it does, if that is not simply to write `written_bytes`
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,4 +127,50 @@ class LineReport:
     reused: tuple[str, ...]  # the temporaries that NumPy computed into
     obstacles: tuple[str, ...]  # why it did not for the others
     rewrite: str | None  # the in-place form, if that was safe on every run
+    saved_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class WatchedWrite:
+    """A line that wrote to a watched target. `site.function` is the innermost Python function."""
+
+    site: Site
+    times: int
+    inside: Site | None = None  # the library's own line, if that function is not the user's
+    native_function: str | None = None
+    # The lines that other threads were running, if any of those may have been the writer instead.
+    rivals: tuple[Site, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class WatchOutcome:
+    target: str
+    nbytes: int
+    writes: tuple[WatchedWrite, ...]
+    notes: tuple[str, ...]
+    strips: tuple[Strip, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpoiledSave:
+    """An in-place write to a value that an earlier operation saved for backward()."""
+
+    site: Site
+    source: str
+    saved_by: str  # the name of autograd's node
+    saved_at: Site | None  # None if it was saved where it could not be followed
+    raises: bool  # otherwise the version counter misses the write, and the gradients are wrong
+    was_reached: bool  # by a backward() in the cell
+    fix: str | None  # in place of `source`
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """An operation that could have overwritten its operand on every run."""
+
+    site: Site
+    source: str
+    rewrite: str  # in place of `source`, unless it is a setting
+    is_setting: bool  # it is a statement to run once, beforehand
+    runs: int
     saved_bytes: int

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tensorscope.analysis.writes.verdict import Answer
-from tensorscope.model.findings import Path
+from tensorscope.model.findings import Path, Site
 from tensorscope.model.units import format_bytes
-from tensorscope.model.writes import Affected, LineReport, Verdict
+from tensorscope.model.writes import Affected, LineReport, Rewrite, SpoiledSave, Verdict
 from tensorscope.render.document import (
     Block,
     Break,
@@ -26,6 +26,9 @@ from tensorscope.results.base import Result
 
 if TYPE_CHECKING:
     from tensorscope.browser.protocol import Source
+
+_SHOWN = 12
+_ADVICE = "compute this out of place, or make the write after backward()"
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +67,7 @@ class Inplace(Result):
             blocks += [paragraph("fix:"), Listing(self.fix)]
         elif self.fix:
             blocks.append(paragraph("fix: ", code(self.fix)))
-        if self.reusable:
+        if self._answer.could_be_donated:
             blocks.append(
                 paragraph(*prose("The buffer has no other owner, so it could be donated.", "muted"))
             )
@@ -76,12 +79,25 @@ class Inplace(Result):
 
 @dataclass(frozen=True, repr=False)
 class CellWrites(Result):
-    """What each line of a cell allocated, and which could have written in place."""
+    """What each line of a cell allocated, what could be in place, and what spoils backward()."""
 
     lines: tuple[LineReport, ...]
     notes: tuple[str, ...]
+    spoiled: tuple[SpoiledSave, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()
 
     def _report(self) -> list[Block]:
+        blocks: list[Block] = []
+        for each in self.spoiled[:_SHOWN]:
+            blocks += [paragraph(strong(f"{_place(each.site)}: "), *prose(_harm(each)))]
+            blocks += [paragraph("fix: ", code(each.fix) if each.fix else _ADVICE), Break()]
+        blocks += [*_more(self.spoiled, "spoiled"), *self._allocations()]
+        blocks += [Break()] if self.rewrites else []
+        for rewrite in self.rewrites[:_SHOWN]:
+            blocks.append(paragraph(muted(f"{_place(rewrite.site)}: "), *prose(_saving(rewrite))))
+        return blocks + _more(self.rewrites, "rewrites")
+
+    def _allocations(self) -> list[Block]:
         if not self.lines:
             return [paragraph("No line allocated a buffer of 64 KiB or more.")]
         columns = [
@@ -104,6 +120,32 @@ class CellWrites(Result):
         remarks = [(line.line, remark) for line in self.lines for remark in _remarks(line)]
         blocks: list[Block] = [Table(columns, rows), *([Break()] if remarks else [])]
         return blocks + [paragraph(muted(f"line {n}: "), *prose(text)) for n, text in remarks]
+
+
+def _place(site: Site) -> str:
+    return f"{site}, in {site.function}" if site.function else str(site)
+
+
+def _harm(spoiled: SpoiledSave) -> str:
+    write = f"`{spoiled.source}`" if spoiled.source else "this line"
+    saved = f"{spoiled.saved_by} saved" + (f" at {spoiled.saved_at}" if spoiled.saved_at else "")
+    if spoiled.was_reached:
+        effect = "backward() raises" if spoiled.raises else "the gradients are silently wrong"
+    else:
+        outcome = "raise" if spoiled.raises else "be silently wrong"
+        effect = f"a backward() through that would {outcome}"
+    return f"{write} overwrites a value that {saved}, so {effect}"
+
+
+def _saving(each: Rewrite) -> str:
+    saved = format_bytes(each.saved_bytes) + (f" in {each.runs:,} runs" if each.runs > 1 else "")
+    change = f"`{each.rewrite}`" + ("" if each.is_setting else f" for `{each.source}`")
+    return f"{change} is safe here, and saves allocating {saved}"
+
+
+def _more(listed: tuple[object, ...], name: str) -> list[Block]:
+    hidden = len(listed) - _SHOWN
+    return [paragraph(muted(f"and {hidden:,} more, which `.{name}` lists"))] if hidden > 0 else []
 
 
 def _remarks(line: LineReport) -> Iterator[str]:

@@ -14,11 +14,13 @@ def gradients(tensor):
     try:
         if torch is None or not isinstance(tensor, torch.Tensor) or tensor.grad_fn is None:
             return None
-        leaves, pending = set(), [tensor.grad_fn]  # a leaf may be reached by several paths
+        leaves, seen, pending = set(), {None}, [tensor.grad_fn]
         while pending:
             node = pending.pop()
             leaves |= {node.variable} if hasattr(node, "variable") else set()
-            pending += [child for child, _ in node.next_functions if child is not None]
+            children = {child for child, _ in node.next_functions} - seen
+            seen |= children
+            pending += children
         found = torch.autograd.grad(tensor.sum(), [*leaves], retain_graph=True, allow_unused=True)
         return sorted(
             round(each.sum().item(), 9) for each in found if each is not None and each.any()

@@ -21,7 +21,7 @@ a = np.arange(1.0, 100_001); f = a.astype("f4"); n = a.astype("i8"); m = a.resha
 def observe(source, setup="", on_error=None):
     namespace = {}
     exec(PRELUDE + setup, namespace)
-    lines, notes = observe_cell(
+    lines, notes, *_ = observe_cell(
         ast.parse(source),
         source,
         namespace,
@@ -120,7 +120,7 @@ def test_a_cell_that_raises_is_reported_as_typed():
     reports = []
     with pytest.raises(MemoryError):
         observe("é = 1; x = np.ones(100_000)  # a\nraise MemoryError", on_error=reports.append)
-    (((line,), (note,)),) = reports
+    (((line,), (note,), *_),) = reports
     assert (line.source, line.allocated_bytes) == ("x = np.ones(100_000)", 800_000)
     assert "raised" in note
 

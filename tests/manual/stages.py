@@ -82,6 +82,13 @@ STAGES = {
         a = np.ones(100_000); b = a.astype("f4")
         """
     ],
+    "watch.md": [
+        """
+        images = np.ones((100, 10)); batch = images[:10]
+        def normalise(rows):
+            rows -= 0.5
+        """
+    ],
     "memory.md": [
         """
         import types

@@ -51,6 +51,10 @@ CLAIMS = {
         "silently wrong",
         "copies: pandas copies 8 MB",
         "`signal *= 2` is safe here",
+        "`gate *= 2` overwrites a value that SigmoidBackward0 saved",
+        "`hidden.relu_()` for `torch.relu(hidden)` is safe here",
+        "shared: this write also changes `best['",
+        '1 line wrote to `dataset["images"]`',
     ],
     "06-release-without-the-gil": [
         "has 2 references",

@@ -71,7 +71,7 @@ def test_why(trained):
         ("hidden += 1", "shared", ["hidden", "loss"]),
         ("labels += 1", "shared", ["losses"]),
         ("model[0].weight += 1", "forbidden", None),
-        ("model[0].bias.grad *= 2", "shared", ["optimizer"]),
+        ("model[0].bias.grad *= 2", "safe", []),
         ("noise += 1", "safe", []),
     ],
 )

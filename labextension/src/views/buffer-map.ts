@@ -1,4 +1,4 @@
-/** `%inplace`: the verdict on a write, and which bytes of each buffer every alias covers. */
+/** `%inplace` and `%%watch`: which bytes of each buffer the writes and every alias cover. */
 import { type Child, classes, h } from "../dom";
 import { bytes, count, percent, plural } from "../format";
 import { icon, type IconName } from "../icons";
@@ -11,6 +11,7 @@ const VERDICTS = new Map<string, { icon: IconName; tone: string }>([
   ["safe", { icon: "safe", tone: "good" }],
   ["shared", { icon: "warning", tone: "warning" }],
   ["copies", { icon: "copy", tone: "warning" }],
+  ["written", { icon: "warning", tone: "warning" }],
   ["forbidden", { icon: "forbidden", tone: "bad" }],
 ]);
 

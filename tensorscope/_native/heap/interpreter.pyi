@@ -1,4 +1,4 @@
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from tensorscope._native.heap.walk import Walk
@@ -19,3 +19,4 @@ class Interpreter:
 
 def tracked_instances(base: type) -> list[Any]: ...
 def calling_scopes() -> list[tuple[str, dict[str, Any], dict[str, Any]]]: ...
+def frame_locals(frame: FrameType) -> dict[str, Any]: ...

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tensorscope.adapters.base.allocator import Allocator
 from tensorscope.adapters.base.heap import HeapAdapter
+from tensorscope.adapters.base.operations import Follower
 from tensorscope.adapters.base.stored import imported
 from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.base.writes import WriteRules
@@ -25,6 +26,8 @@ class Library:
     # Any other extension object is a reason for a deep scan.
     understood: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
+    # For `%%inplace`: starts to follow the library's operations in this thread.
+    follow: Callable[[], Follower] | None = None
     # By a kind of `free`, what lets go of the library's part of it.
     releases: Mapping[str, Callable[[], None]] = field(default_factory=dict)
 

@@ -4,8 +4,11 @@ No offset into another library's private structs is written down in this project
 a sample whose contents it knows, finds the route to them, and follows that route in real objects.
 """
 
+import ctypes
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from tensorscope._native.heap.memory import Memory, words_of
 
@@ -65,3 +68,8 @@ def first_field(instance: object) -> int:
 def is_constructed(instance: object) -> bool:
     """Whether a pybind11 object has its C++ value. Any method of one that has not can crash."""
     return is_pointer(first_field(instance))
+
+
+def reader_of(address: int, kind: Any = ctypes.c_size_t) -> Callable[[], int]:
+    """Reads a number without a check, so only from a struct that the caller keeps alive."""
+    return partial(getattr, kind.from_address(address), "value")

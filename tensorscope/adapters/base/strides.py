@@ -113,5 +113,25 @@ def swapped(layout: Layout, axes: tuple[Any, ...]) -> Layout:
     return replace(layout, shape=tuple(shape), strides=tuple(strides))
 
 
+def permuted(layout: Layout, arguments: tuple[Any, ...]) -> Layout:
+    """Raises LookupError unless the arguments name each axis once."""
+    is_packed = len(arguments) == 1 and type(arguments[0]) in (tuple, list)
+    axes, count = tuple(arguments[0]) if is_packed else arguments, len(layout.shape)
+    if not all(type(axis) is int and -count <= axis < count for axis in axes):
+        raise LookupError(axes)
+    if sorted(axis % count for axis in axes) != list(range(count)):
+        raise LookupError(axes)
+    return _with_axes(layout, axes)
+
+
+def squeezed(layout: Layout) -> Layout:
+    return _with_axes(layout, [axis for axis, size in enumerate(layout.shape) if size != 1])
+
+
+def _with_axes(layout: Layout, axes: Sequence[int]) -> Layout:
+    shape, strides = (tuple(each[axis] for axis in axes) for each in (layout.shape, layout.strides))
+    return replace(layout, shape=shape, strides=strides)
+
+
 def describe_layout(dtype: str, shape: Sequence[int]) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"

@@ -48,6 +48,22 @@ class Input(NamedTuple):
     operation: str  # the name of an operator or function; "" for the write itself
     on_left: bool = True
     other_requires_grad: bool | None = None  # of an operator's other side, if that is known
+    callee: Any = None  # the function or layer whose only argument it is
+
+
+class Call(NamedTuple):
+    """A call as a library is asked about it. DATA stands for what only running would give."""
+
+    function: Any
+    owner: Any  # whose attribute the function is; None for a plain name
+    name: str
+    arguments: tuple[Any, ...]  # stored objects and literals; a list for any known iterable
+    keywords: Mapping[str, Any]
+
+    def given(self, position: int, name: str, default: object = None) -> Any:
+        if position < len(self.arguments):
+            return self.arguments[position]
+        return self.keywords.get(name, self.keywords.get("", default))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +113,15 @@ class Exclusive(NamedTuple):
     nbytes: int
 
 
+class Moorings(NamedTuple):
+    """What lets a watch rely on an array's addresses. The callables must run no Python code."""
+
+    kept: object  # keeps the memory alive, and whatever the callables read
+    anchors: Sequence[Callable[[], object]] = ()  # each changes if the memory is freed or moved
+    counter: Callable[[], object] | None = None  # changes with each write that the library makes
+    beneath: object = None  # the object whose memory it borrows
+
+
 class Region(NamedTuple):
     device: str
     footprint: Footprint
@@ -127,6 +152,11 @@ class Plan:
     copy: str = ""  # the step that copies the target
     overlapping: list[object] = field(default_factory=list)  # nodes of operands to clone first
     version_counter: int | None = None  # the identity of the one that it raises
+    further_counters: list[int] = field(default_factory=list)  # those of the plans that it includes
+    # For a write to many targets: each container and the target that is meant to change in it.
+    homes: list[tuple[object, object]] = field(default_factory=list)
+    is_collective: bool = False  # it updates a whole set of targets
+    summary: str = ""  # what it does, if that is not simply to write its regions
     changes_object: bool = False  # whoever holds the target sees it, even if it is copied
     # Objects within the target that get new memory. Whoever holds one of them sees that.
     refilled: list[object] = field(default_factory=list)
@@ -136,7 +166,8 @@ class Plan:
     needs_sole_reference: bool = False
     # Attributes through which the library refers to the target's memory for its own purposes.
     bookkeeping: tuple[str, ...] = ()
-    fix: Callable[[Wording], str | None] | None = None  # for a refusal that no copy would cure
+    # For a refusal that no copy would cure, or for a write that is lost.
+    fix: Callable[[Wording], str | None] | None = None
 
     def add(self, verdict: Verdict, text: str) -> Plan:
         self.reasons.append(Reason(verdict, text))
@@ -166,6 +197,7 @@ class Plan:
         """Add another write that the same statement makes."""
         self.regions += [region for region in part.regions if not self._covers(region)]
         self.checked &= part.checked
+        self.further_counters += filter(None, [part.version_counter])
         self.copy = part.copy and self.copy
         for name in (each.name for each in fields(self)):
             if name not in ("regions", "checked", "copy"):
@@ -186,6 +218,7 @@ class Target:
 
     # Whether `ndarray += this` calls this library's operator, and not NumPy's.
     outranks_numpy: ClassVar[bool] = False
+    can_be_donated: ClassVar[bool] = False  # to an operation, which then reuses its memory
     is_element: bool = False  # it is a scalar that indexing has copied out
     # For each attribute that can be assigned: whether that writes elements, or only rebinds it.
     setters: ClassVar[Mapping[str, Setter]] = {}
@@ -204,6 +237,22 @@ class Target:
     def call(self, name: str, arguments: tuple[object, ...]) -> Target:
         """What a method would give for these literals. LookupError if only running would show."""
         raise LookupError(name)
+
+    def call_with(
+        self, name: str, arguments: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> Target:
+        """As `call`, for a library that understands keywords too."""
+        if keywords:
+            raise LookupError(name)
+        return self.call(name, arguments)
+
+    def shape(self) -> tuple[int, ...] | None:
+        """What `.shape` would give, if that is certain."""
+        return None
+
+    def permutation(self) -> str | None:
+        """If its items are views, which a swap would lose: a function that gives a random order."""
+        return None
 
     def setter(self, name: str) -> Setter | None:
         return self.setters.get(name)
@@ -249,6 +298,16 @@ class WriteRules:
     writes_first_argument: Callable[[Any, dict[str, object]], bool] = lambda function, given: False
     # Whether a call may change weights or statistics, though it only seems to read them.
     updates_state: Callable[[Any, dict[str, object]], bool] = lambda function, given: False
+    # Whether one of its functions would be handed an array of another library's.
+    is_foreign: Callable[[Any, Target], bool] = lambda function, target: False
+    # Whether a function shuffles this target by swapping its items, one pair after another.
+    swaps_items: Callable[[Any, Target], bool] = lambda function, target: False
+    # The plan of a call that writes to many targets, such as an optimizer's step.
+    plan_call: Callable[[Call], Plan | None] = lambda call: None
+    # What a call such as `model.parameters()` would yield.
+    items_of: Callable[[Call], list[Any] | None] = lambda call: None
+    # Whether a value is one that is trained, so that its gradient and its data are parts of it.
+    is_parameter: Callable[[Any], bool] = lambda value: False
     # The context that `with function():` enters, if all that it does is switch gradients.
     gradient_mode: Callable[[Any], AbstractContextManager[object] | None] = lambda function: None
 
@@ -256,6 +315,9 @@ class WriteRules:
     members_of: Callable[[Any, bool], Mapping[Any, object] | None] = lambda value, by: None
     # Whether a method is the `__setattr__` or `__setitem__` of such a container.
     is_setter: Callable[[Any], bool] = lambda method: False
+
+    # For `watch`. Without this, it relies on a reference to the array alone.
+    moorings_of: Callable[[Any], Moorings | None] = lambda value: None
 
     # The context for arithmetic on samples, which none of the user's modes may see.
     unobserved: Callable[[], AbstractContextManager[object]] = nullcontext
@@ -282,6 +344,15 @@ class Copy(Target):
         if write.how == "method":
             self._original.plan(write)  # raises if the method writes nothing
         return Plan().add("copies", self._reason)
+
+
+class NewResult(Target):
+    """What an operation in the statement has just made, as in `(a / b).add_(1)`."""
+
+    def plan(self, write: Write) -> Plan:
+        if not write.name.endswith("_") or write.name.endswith("__"):
+            raise NotAWrite
+        return Plan(checked=False, summary="it writes to a new result, which nothing else has")
 
 
 def picked_by_data(array: Target, index: object) -> Target:

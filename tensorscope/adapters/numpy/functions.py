@@ -1,12 +1,23 @@
 """NumPy's functions and methods: which of them write, and to which argument."""
 
+import mmap
 import sys
 import types
+from functools import partial
 from typing import Any
 
+from tensorscope._native.heap.memory import words_of
+from tensorscope.adapters.base.pointers import WORD, reader_of
 from tensorscope.adapters.base.samples import is_scalar
-from tensorscope.adapters.base.stored import imported
-from tensorscope.adapters.base.writes import Exclusive, Target, WriteRules, positional_parameters
+from tensorscope.adapters.base.stored import getter, imported, is_instance
+from tensorscope.adapters.base.writes import (
+    Copy,
+    Exclusive,
+    Moorings,
+    Target,
+    WriteRules,
+    positional_parameters,
+)
 from tensorscope.adapters.numpy.buffers import BufferTarget
 from tensorscope.adapters.numpy.writes import MUTATORS, WRITEABLE, ArrayTarget, is_ndarray, is_ufunc
 
@@ -67,6 +78,19 @@ def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
     )
 
 
+def is_foreign(function: Any, target: Target) -> bool:
+    if not defines(function):
+        return False
+    if isinstance(target, ArrayTarget):
+        return not (target.is_ndarray or is_ufunc(function))
+    return not isinstance(target, Copy)
+
+
+def swaps_items(function: Any, target: Target) -> bool:
+    """NumPy's shuffle takes whatever is not an ndarray for a list."""
+    return _method_of(function, *_generators()) == "shuffle" and is_foreign(function, target)
+
+
 def _generators() -> tuple[type, ...]:
     random = imported("numpy.random")
     return () if random is None else (random.Generator, random.RandomState)
@@ -91,6 +115,23 @@ def exclusive(array: Any) -> Exclusive | None:
     return Exclusive(ndarray, array.dtype, array.shape, array.nbytes)
 
 
+def moorings_of(value: Any) -> Moorings | None:
+    if type(value) is bytearray or type(value) is memoryview:
+        view = memoryview(value)  # forbids resizing it
+        return Moorings(view, beneath=None if view.obj is value else view.obj)
+    if is_instance(value, mmap.mmap):
+        return Moorings(value, [partial(getter(mmap.mmap, "closed"), value)])
+    if not is_ndarray(value):
+        return None
+    ndarray = sys.modules["numpy"].ndarray
+    if (base := getter(ndarray, "base")(value)) is not None:
+        return Moorings(value, beneath=base)
+    # `resize(refcheck=False)` and `__setstate__` free the memory of an array that is in use.
+    word = words_of(value).index(ArrayTarget.of(value).layout.address, 2)
+    size = partial(getter(ndarray, "nbytes"), value)
+    return Moorings(value, [reader_of(id(value) + word * WORD), size])
+
+
 RULES = WriteRules(
     target_for,
     is_mutator=lambda name, owner: _may_be_array(owner) and name in MUTATORS,
@@ -98,6 +139,9 @@ RULES = WriteRules(
     parameters_of=parameters_of,
     function_for=function_for,
     writes_first_argument=writes_first_argument,
+    is_foreign=is_foreign,
+    swaps_items=swaps_items,
+    moorings_of=moorings_of,
     ones_like=ones_like,
     exclusive=exclusive,
 )

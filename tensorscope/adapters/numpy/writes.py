@@ -7,12 +7,19 @@ import operator
 import sys
 import weakref
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from tensorscope.adapters.base.masks import check_masks
 from tensorscope.adapters.base.samples import check_shape, is_scalar, rehearsal
 from tensorscope.adapters.base.stored import getter, imported, is_instance
-from tensorscope.adapters.base.strides import Layout, is_contiguous, reshaped, swapped
+from tensorscope.adapters.base.strides import (
+    Layout,
+    is_contiguous,
+    permuted,
+    reshaped,
+    squeezed,
+    swapped,
+)
 from tensorscope.adapters.base.writes import (
     OBJECT_ELEMENTS,
     Copy,
@@ -28,6 +35,7 @@ from tensorscope.model.writes import DATA, NO_INDEX, Undecided
 
 MUTATORS = frozenset(("fill", "sort", "partition", "put", "resize", "setfield", "byteswap"))
 WRITEABLE, _OWNS_DATA = 0x400, 0x4
+_LEAST_AXES = {"shuffle": 1, "sort": 1, "partition": 1, "at": 1, "fill_diagonal": 2}
 _SAMPLED_KINDS = "biufcmM"
 
 
@@ -64,6 +72,7 @@ class ArrayTarget(Target):
     is_element: bool = False  # it is such a copy
 
     setters = dict.fromkeys(("real", "imag", "flat"), "writes")
+    is_ndarray: ClassVar[bool] = True  # and not another library's array that follows its rules
 
     @staticmethod
     def of(array: Any) -> ArrayTarget:
@@ -113,6 +122,10 @@ class ArrayTarget(Target):
                 return self.viewing(swapped(self.layout, arguments))
             case "transpose", ():
                 return self.viewing(self.layout.transposed())
+            case "transpose", _:
+                return self.viewing(permuted(self.layout, arguments))
+            case "squeeze", ():
+                return self.viewing(squeezed(self.layout))
             case "view", ():
                 return self.viewing(self.layout)
         raise LookupError(name)
@@ -143,6 +156,14 @@ class ArrayTarget(Target):
         parts = index if type(index) is tuple else (index,)
         is_full = len(parts) == len(self.layout.shape)
         return self.gives_scalars and is_full and all(type(part) is int for part in parts)
+
+    def shape(self) -> tuple[int, ...] | None:
+        self._require_plain("shape", "ndim", "size", "__len__")
+        return None if self.is_opaque or self.is_element else self.layout.shape
+
+    def permutation(self) -> str | None:
+        gives_views = len(self.layout.shape) > 1 or self.dtype.names or not self.gives_scalars
+        return "numpy.random.permutation" if gives_views and not self.is_opaque else None
 
     def is_mask(self) -> bool:
         return bool(self.dtype.kind == "b")
@@ -187,10 +208,23 @@ class ArrayTarget(Target):
             each.target.outranks_numpy for each in write.inputs if not each.operation
         ):
             plan.add_incurable("unknown", "NumPy leaves this operator to the other library's array")
+        if any(operand and operand.requires_grad for operand in write.operands):
+            plan.add_incurable("unknown", "torch may refuse NumPy a tensor that requires grad")
+        if len(self.layout.shape) < (least := _LEAST_AXES.get(write.name, 0)):
+            plan.refuse_operand(f"`{write.name}` needs an array with {least} or more axes")
+        self._check_positions(write)
         check_masks(write, self.layout.shape, plan)
         self._rehearse(write, plan)
         self._check_list(write, plan)
         return plan
+
+    def _check_positions(self, write: Write) -> None:
+        """Raises Undecided if `at` or `put` is given one that is out of bounds."""
+        positions = write.arguments[write.how == "function" :][:1]
+        if write.name == "at" and positions and self.layout.shape:
+            self.layout.pieces(positions[0])
+        elif write.name == "put" and positions and len(write.operands) == 2 and not write.keywords:
+            Layout(0, (math.prod(self.layout.shape),), (1,), 1).pieces(positions[0])
 
     def _check_list(self, write: Write, plan: Plan) -> None:
         extent, is_numeric = write.value_extent, self.dtype.kind in _SAMPLED_KINDS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,8 @@ from tensorscope.adapters.base.writes import (
 from tensorscope.adapters.numpy.writes import ArrayTarget, is_ndarray
 from tensorscope.adapters.pandas import blocks, fitting
 from tensorscope.adapters.pandas.blocks import Part, copies_on_write
+from tensorscope.adapters.pandas.chained import FILLING, lost_write
+from tensorscope.adapters.pandas.relabelling import plan_relabelling
 from tensorscope.adapters.pandas.selection import (
     Selection,
     column_named,
@@ -40,15 +42,11 @@ from tensorscope.adapters.pandas.selection import (
 from tensorscope.model.units import format_bytes
 from tensorscope.model.writes import MASK, NO_INDEX, Undecided
 
-# These write into the existing arrays. With inplace=True, the others build a new table.
-_FILLING = ("fillna", "ffill", "bfill", "interpolate", "replace", "clip", "mask", "where", "update")
 _ACCESSORS = ("loc", "iloc", "at", "iat")
 _MAY_ENLARGE = "a label could not be looked up: if it is new, pandas enlarges the table or raises"
 _NEW_COLUMN = "assigning a column makes a new array for it"
-_CHAINED = (
-    "this is chained assignment: it changes a temporary copy, and never the table. "
-    "Select rows and columns in one `.loc[]`"
-)
+# Each gives a new table, which is all that a write to its result would change.
+_SELECTING = ("query", "head", "tail", "dropna", "sort_values", "sample", "copy")
 # Without copy-on-write, a frame keeps the columns that it has handed out.
 _BOOKKEEPING = ("_item_cache",)
 
@@ -70,6 +68,8 @@ def target_for(value: Any) -> Target | None:
 
 
 def _require_write(write: Write) -> None:
+    if write.how == "method" and write.name in ("insert", "pop", "isetitem"):
+        raise Undecided(f"`{write.name}` changes which columns the table has")
     mutates = write.keywords.get("inplace") is True or write.name == "update"
     if write.how == "method" and not mutates:
         raise NotAWrite
@@ -122,7 +122,7 @@ class _Table(Target):
         if len(parts) > 1 and blocks.holds_objects(parts):
             return _Temporary(True, self.data())  # the copy has the same objects
         if len(parts) > 1:
-            reason = "`.values` copies the columns into one array, so the write is lost"
+            reason = "the columns are copied into one array, so the write is lost"
             return Copy(ArrayTarget.of(sys.modules["numpy"].empty(0)), reason)
         if not parts or not is_ndarray(parts[0].block.values):
             raise LookupError(name)
@@ -130,6 +130,22 @@ class _Table(Target):
         writeable = array.writeable and not copies_on_write()
         layout = self._values_layout(array, parts[0])
         return array.viewing(layout, writeable=writeable, copy="", bookkeeping=_BOOKKEEPING)
+
+    def call_with(
+        self, name: str, arguments: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> Target:
+        api = sys.modules["pandas.core.api"]
+        base = api.DataFrame if is_instance(self.value, api.DataFrame) else api.Series
+        require_inherited(self.value, base, name)
+        if name in _SELECTING and "inplace" not in keywords and not self.accessor:
+            return _Temporary(blocks.holds_objects(self._parts()), self.data())
+        is_plain = not arguments and keywords in ({}, {"copy": False})
+        arrays = (part.block.values for part in self._parts())
+        if name != "to_numpy" or self.accessor or not is_plain or not all(map(is_ndarray, arrays)):
+            raise LookupError(name)
+        values = self.attribute("values")
+        assert isinstance(values, Target)
+        return values
 
     def _values_layout(self, array: ArrayTarget, part: Part) -> Layout:
         return array.layout.transposed()
@@ -139,7 +155,9 @@ class _Table(Target):
 
     def plan(self, write: Write) -> Plan:
         _require_write(write)
-        if write.how == "method" and write.name not in _FILLING:
+        if write.how == "method" and (plan := plan_relabelling(write, self.manager.axes)):
+            return replace(plan, bookkeeping=_BOOKKEEPING)
+        if write.how == "method" and write.name not in FILLING:
             reason = f"`{write.name}` builds a new table and swaps it in"
             return _swap(reason, self._nbytes(), "up to ")
         if write.is_whole_operator:
@@ -197,6 +215,17 @@ class _Frame(_Table):
         labels = labels_of(self.manager.axes[0]) if is_label(key) else None
         return labels is not None and labels.count(key) <= 1
 
+    def _adopts_column(self, write: Write) -> bool:
+        """With copy-on-write, a series whose rows need no aligning is not copied."""
+        if write.how != "assign" or not copies_on_write() or len(write.inputs) != 1:
+            return False
+        value, operation, *_ = write.inputs[0]
+        if not isinstance(value, _Series) or operation or value.accessor:
+            return False
+        rows = self.manager.axes[1]
+        is_aligned = len(rows) > 0 and rows.is_(value.extent().labels)
+        return is_aligned and self._names_one_column(write.index)
+
     def attribute(self, name: str) -> object:
         return self.column(name) if self.setter(name) else super().attribute(name)
 
@@ -216,6 +245,9 @@ class _Frame(_Table):
         # An empty frame takes the value's length, and pandas repeats a single value in some cases.
         if rows and listed not in (None, 1, rows) and self._names_one_column(write.index):
             raise Undecided(f"{listed:,} values do not fit {rows:,} rows", "forbidden")
+        if self._adopts_column(write):
+            summary = "the column shares its array with the value, until either is written to"
+            return Plan(changes_object=True, summary=summary)
         if column := self.column(write.index):
             plan = column.plan(replace(write, index=NO_INDEX))
             return replace(plan, data=column.data())
@@ -286,11 +318,11 @@ class _Column(_Series):
         if is_whole and (write.how != "operator" or copies_on_write()):
             return _swap(_NEW_COLUMN, self._nbytes(), "about ")
         if copies_on_write():
-            return Plan().add("copies", _CHAINED)
-        if write.how == "method" and write.name not in _FILLING:
+            return lost_write(write, starts_with_column=True)
+        if write.how == "method" and write.name not in FILLING:
             return _Temporary(False, self.data()).plan(write)
         if self._select(write.index).rows is None:
-            return Plan().add("copies", _CHAINED)
+            return lost_write(write, starts_with_column=True)
         plan = super().plan(write)
         if is_whole and plan.regions:
             plan.notes.append("After writing in place, pandas 2 replaces the column by a copy.")
@@ -321,4 +353,4 @@ class _Temporary(Target):
         _require_write(write)
         if not copies_on_write():
             raise Undecided("without copy-on-write, chained assignment may reach the table or not")
-        return Plan().add("copies", _CHAINED)
+        return lost_write(write)

@@ -2,6 +2,7 @@
 
 from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.torch import allocator
+from tensorscope.adapters.torch.following.operations import follow
 from tensorscope.adapters.torch.heap import TorchAdapter
 from tensorscope.adapters.torch.writes import functions
 
@@ -13,4 +14,5 @@ LIBRARY = Library(
     writes=functions.RULES,
     understood=("torch",),
     opaque=("torch.Script", "torch._C.Script"),
+    follow=follow,
 )

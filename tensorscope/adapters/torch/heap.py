@@ -140,13 +140,18 @@ class TorchAdapter(HeapAdapter):
                     yield node, Footprint(address, (), (), nbytes)
 
     def versioned(self, counter: int) -> Iterable[tuple[int, bool]]:
-        scene, tensors = self.scene, self._reader.tensors
         with self.reading():
-            for address, node in tensors.nodes.items():
-                if version_counter(scene.memory, address) == counter:
-                    tensor = scene.heap.object(node)
-                    records = tensor is not None and field_of(tensor, "requires_grad")
-                    yield node, records and bool(view_origin(tensor))
+            for node in self._by_counter.get(counter, ()):
+                tensor = self.scene.heap.object(node)
+                records = tensor is not None and field_of(tensor, "requires_grad")
+                yield node, records and bool(view_origin(tensor))
+
+    @cached_property
+    def _by_counter(self) -> dict[int | None, list[int]]:
+        nodes: dict[int | None, list[int]] = {}
+        for address, node in self._reader.tensors.nodes.items():
+            nodes.setdefault(version_counter(self.scene.memory, address), []).append(node)
+        return nodes
 
     def device_totals(self) -> Iterable[DeviceTotals]:
         return accelerators.totals()

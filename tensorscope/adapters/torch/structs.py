@@ -117,6 +117,16 @@ def version_word(torch: Any, memory: Memory) -> int:
     return word
 
 
+@Probe
+def version_offset(torch: Any, memory: Memory) -> int:
+    """The word of a version counter whose lower half is the version."""
+    tensor = _sample(torch)
+    for _ in range(7):
+        tensor.zero_()
+    words = memory.words(version_counter(memory, tensor._cdata) or 0, 3)
+    return [word & 0xFFFFFFFF for word in words].index(tensor._version)
+
+
 def version_counter(memory: Memory, tensor_address: int) -> int | None:
     """The identity of a tensor's version counter, or 0 if it has none."""
     word = version_word()

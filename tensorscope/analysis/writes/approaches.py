@@ -1,15 +1,25 @@
 """The ways through the graph to a write's target and to its aliases."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import Hop, hops_of
 from tensorscope.analysis.ledger import Ledger
+from tensorscope.analysis.writes.itself import edges_to_itself
 from tensorscope.model.graph import BORROWED, VIEW, Role
-from tensorscope.model.steps import CELLS_STEP, LEAF_STEP, LOCALS_STEP, is_item, spellings
+from tensorscope.model.steps import (
+    CELLS_STEP,
+    FRAME_OBJECT_STEP,
+    LEAF_STEP,
+    LOCALS_STEP,
+    attribute_of,
+    is_item,
+    key_of,
+    spellings,
+)
 from tensorscope.model.writes import Edge, WriteFacts
 
 
@@ -17,9 +27,11 @@ class Approaches:
     def __init__(self, ledger: Ledger, facts: WriteFacts) -> None:
         self.ledger, self.facts = ledger, facts
         self.heap, self.graph = ledger.heap, ledger.graph
+        self._frames = self._calling_frames()
         # The edges that the statement itself follows to its target.
         self.named = [edge for pair in pairwise(facts.named) for edge in self._edges_between(*pair)]
-        self.ignored = self._edges_that_show_nothing()
+        ignored = [*self._edges_that_show_nothing(), *self._other_spellings()]
+        self.ignored = [*ignored, *edges_to_itself(ledger, facts, ignored, self._own_attribute())]
 
     def hops(self, edges: Sequence[int]) -> list[Hop]:
         """Up to the first table, whose insides mean nothing to its user."""
@@ -30,6 +42,9 @@ class Approaches:
     def is_saved(self, edge: int) -> bool:
         """Whether autograd checks the version of what this edge leads to."""
         return self._ends(edge) in self.facts.saved
+
+    def leaves_a_graph(self, edge: int) -> bool:
+        return self.heap.kind(self.graph.source(edge)).role is Role.AUTOGRAD
 
     def global_at(self, edge: int) -> str | None:
         """The global that a backward() would read, if that is what this edge stands for."""
@@ -65,10 +80,40 @@ class Approaches:
             for edge in self.ledger.edges_with_step(LEAF_STEP)
             if self.heap.kind(self.graph.source(edge)).role is Role.AUTOGRAD
         ]
-        if self.facts.caller is not None:
-            # A frame's copy of its locals is the frame's.
-            edges += self._edges_from(self.facts.caller, LOCALS_STEP)
+        # A frame's copy of its locals is the frame's, though NumPy counts its references too.
+        if not self.facts.needs_sole_reference:
+            copies = [
+                edge for frame in self._frames for edge in self._edges_from(frame, LOCALS_STEP)
+            ]
+            edges += copies
+            # A debugger has that copy as well, with the very variable that the statement names.
+            name = self.facts.named[1][1].removeprefix(LOCALS_STEP) if self.facts.named[1:] else ""
+            edges += [each for e in copies for each in self._edges_from(self.graph.target(e), name)]
         return edges
+
+    def _own_attribute(self) -> list[int]:
+        """The edge from `self` to the attribute that its method writes to."""
+        named = self.facts.named
+        is_direct = self.facts.is_in_method and len(named) == 3
+        return self._edges_between(*named[1:])[-1:] if is_direct else []
+
+    def _calling_frames(self) -> list[int]:
+        """While a frame runs, its variables are not those of its object."""
+        caller = self.facts.caller
+        if caller is None:
+            return []
+        edges = map(self._ends, self.ledger.edges_with_step(FRAME_OBJECT_STEP))
+        return [caller, *(source for source, target in edges if target == caller)]
+
+    def _other_spellings(self) -> Iterator[int]:
+        """A record may keep a field twice, as an attribute and as an item of the same name."""
+        for (owner, _), (field, step) in pairwise(self.facts.named[1:]):
+            if name := attribute_of(step) or key_of(step):
+                tables = map(self.graph.target, self._edges_from(owner, ".__dict__"))
+                for source in (owner, *tables):
+                    for edge in self._edges_from(source, *spellings(f".{name}")):
+                        if self.graph.target(edge) == field and edge not in self.named:
+                            yield edge
 
     def _is_librarys(self, edge: int) -> bool:
         """Whether an array or table has this attribute. The user's objects may use the name too."""
@@ -84,7 +129,8 @@ class Approaches:
         (source, _), (target, step) = start, end
         if source == self.facts.caller:
             # A frame's other variables are other references. A borrowed argument has no edge.
-            return self._edges_from(source, step, step.replace(LOCALS_STEP, CELLS_STEP))
+            steps = step, step.replace(LOCALS_STEP, CELLS_STEP)
+            return [edge for frame in self._frames for edge in self._edges_from(frame, *steps)]
         leading = self.ledger.leading_to([target])
         reach = Reach(self.graph, [source], BORROWED, within=leading, stops=[target])
         if source == target or target not in reach:

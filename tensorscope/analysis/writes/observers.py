@@ -56,10 +56,12 @@ class Observers:
             may_be_named = avoided is None and bool(approaches.named)
             reach = Reach(approaches.graph, [holder], skip, within=self._leading, cut=cut)
             for node, edges in self._edges_by_alias(reach, avoided).items():
-                if node in seen or (node in own and may_be_named):
+                if node in own and may_be_named:
+                    edges = list(filter(approaches.leaves_a_graph, edges))
+                if node in seen or not edges:
                     continue
                 seen.add(node)
-                self.shares_container |= attempt > 0 and node in own
+                self.shares_container |= attempt > 0 and node in own and not may_be_named
                 if len(seen) > _MOST_PER_HOLDER:
                     self._unlisted += 1
                 else:

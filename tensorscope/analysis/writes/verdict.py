@@ -13,6 +13,7 @@ from tensorscope.model.findings import Path
 from tensorscope.model.units import format_bytes
 from tensorscope.model.writes import PRECEDENCE, Affected, Reason, Strip, Verdict, WriteFacts
 
+_BACKWARD_FIRST = "Call that backward() before the write, or compute its graph again afterwards."
 _MOST_NAMED = 5
 _TRIFLE = 100_000  # bytes
 
@@ -31,6 +32,7 @@ class Answer:
     notes: tuple[str, ...]
     unmentioned: tuple[Path, ...]  # the blockers that no reason has named
     strips: tuple[Strip, ...]
+    could_be_donated: bool  # it is reusable, in a library that can make use of that
 
 
 def judge(ledger: Ledger, statement: str, facts: WriteFacts) -> Answer:
@@ -45,6 +47,8 @@ def judge(ledger: Ledger, statement: str, facts: WriteFacts) -> Answer:
         others = _listed(path.summary for path in blockers)
         text = f"NumPy does not resize an array that {others} also refers to"
         reasons.append(Reason("forbidden", text))
+    if facts.is_collective and facts.named and approaches.is_named_by_a_graph():
+        reasons.append(Reason("unknown", "code that a backward() would run names these targets"))
     others = _listed(ledger.named(causes)) or "another object"
     reasons = [
         Reason(kind, f"{text} {others}" if goes_on else text) for kind, text, goes_on in reasons
@@ -57,25 +61,29 @@ def judge(ledger: Ledger, statement: str, facts: WriteFacts) -> Answer:
 
     fix = facts.fixes.get(verdict)
     if verdict == "copies":
-        fix = _avoiding_the_copy(ledger, causes, ledger.total(buffers))
+        fix = fix or _avoiding_the_copy(ledger, causes, ledger.total(buffers))
     elif verdict == "shared" and (observers.shares_container or approaches.is_named_by_a_graph()):
         fix = None  # whoever shares the container or the name would see the copy too
     elif verdict == "forbidden" and any(reason.verdict == "shared" for reason in reasons):
         fix = facts.fixes.get("shared", fix)  # merely making it run would not spare the others
+    advice = [_BACKWARD_FIRST] if verdict == "shared" and facts.saved and not fix else []
     is_doubtful = any(reason.verdict in ("unknown", "forbidden") for reason in reasons)
     affected = observers.affected()
     unmentioned = (path for path in blockers if path.holder not in ledger.named(causes))
+    reusable = bool(buffers) and not (blockers or is_doubtful) and ledger.are_exact(buffers)
+    is_said = affected or facts.needs_sole_reference or facts.is_collective
     return Answer(
         statement=statement.strip(),
         verdict=verdict,
         reasons=tuple(dict.fromkeys(reason.text for reason in reasons)) or (_why_safe(facts),),
         affected=affected,
         fix=fix,
-        reusable=bool(buffers) and not (blockers or is_doubtful) and ledger.are_exact(buffers),
+        reusable=reusable,
         blockers=blockers,
-        notes=tuple(dict.fromkeys((*facts.notes, *ledger.heap.notes))),
-        unmentioned=() if affected or facts.needs_sole_reference else tuple(unmentioned),
+        notes=tuple(dict.fromkeys((*facts.notes, *advice, *ledger.heap.notes))),
+        unmentioned=() if is_said else tuple(unmentioned),
         strips=tuple(strips_of(approaches)),
+        could_be_donated=reusable and facts.can_be_donated,
     )
 
 
@@ -93,5 +101,7 @@ def _listed(names: Iterable[object]) -> str:
 
 
 def _why_safe(facts: WriteFacts) -> str:
+    if facts.summary and not facts.written_bytes:
+        return facts.summary
     size = f"{format_bytes(facts.written_bytes)} " if facts.written_bytes else ""
     return f"it writes {size}in place, and nothing else changes"

@@ -10,12 +10,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope._native.heap.standstill import Standstill
 from tensorscope.adapters.base.writes import Exclusive
 from tensorscope.adapters.registry import library_behind
+from tensorscope.capture.cell_writes.following import Following
 from tensorscope.capture.cell_writes.meters import Meter, start_meter
 from tensorscope.capture.cell_writes.overlap import may_overlap
 from tensorscope.capture.cell_writes.reuse import Forecast, forecast
@@ -23,9 +24,15 @@ from tensorscope.capture.scope import Compiler, Scope
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES
 from tensorscope.capture.writes.resolve import Resolver
 from tensorscope.capture.writes.rules import RULES, new_boundary
-from tensorscope.model.writes import LineReport
+from tensorscope.model.writes import LineReport, Rewrite, SpoiledSave
 
-Report = tuple[tuple[LineReport, ...], tuple[str, ...]]  # the lines worth reporting, and notes
+
+class Report(NamedTuple):
+    lines: tuple[LineReport, ...]  # those worth reporting
+    notes: tuple[str, ...]
+    spoiled: tuple[SpoiledSave, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()
+
 
 # Stands for the observer in the compiled code, so that the user's namespace gains no name.
 _PLACEHOLDER = "<tensorscope observer>"
@@ -55,7 +62,7 @@ def observe_cell(
 
     A last expression is displayed as usual. If the cell raises, `on_error` gets the report first.
     """
-    observer = _Observer(namespace)
+    observer = _Observer(namespace, tree.body)
     body = observer.instrument(tree.body)
     shown = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
     main = compile_tree(ast.fix_missing_locations(ast.Module(body, [])), "exec")
@@ -66,9 +73,11 @@ def observe_cell(
         exec(main.replace(co_consts=tuple(constants)), namespace)
         exec(last, namespace)
     except BaseException:
-        lines, notes = observer.conclude(source)
-        if lines:
-            on_error((lines, (*notes, "The cell raised, so this is only what ran until then.")))
+        seen = observer.conclude(source)
+        if seen.lines or seen.spoiled:
+            # What was left undone might have needed an operand, so no such rewrite is proved.
+            notes = (*seen.notes, "The cell raised, so this is only what ran until then.")
+            on_error(seen._replace(notes=notes, rewrites=()))
         raise
     return observer.conclude(source)
 
@@ -76,7 +85,8 @@ def observe_cell(
 class _Observer:
     meter: Meter
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], outermost: list[ast.stmt]) -> None:
+        self._outermost, self._following = set(outermost), Following()
         self.lines: list[_Line] = []
         self._namespace = namespace
         self._resolver = Resolver(Scope(namespace, namespace, {}))
@@ -110,8 +120,13 @@ class _Observer:
         try:
             self.finish_line()
         finally:
+            self._following.stop()
             notes = (*self.meter.stop(), *self._boundary.notes)
-        return tuple(filter(None, (_report(line, source) for line in self.lines))), notes
+        lines = tuple(filter(None, (_report(line, source) for line in self.lines)))
+        spoiled, rewrites, more_notes = self._following.report()
+        said = {(line.line, line.rewrite) for line in lines}
+        rewrites = tuple(each for each in rewrites if (each.site.line, each.rewrite) not in said)
+        return Report(lines, (*notes, *more_notes), spoiled, rewrites)
 
     def resume(self, number: int) -> None:
         """What a loop allocates to fetch its next item belongs to its first line."""
@@ -122,6 +137,8 @@ class _Observer:
         self.resume(number)
         line = self.lines[number]
         line.runs += 1
+        if line.statement in self._outermost:  # and so within none of the user's contexts
+            self._following.catch_up()
         name = _rebound_name(line.statement)
         if line.runs == 1 and isinstance(line.statement, ast.Assign | ast.AugAssign | ast.Expr):
             with self._tolerating(line), CollectorPause(), Standstill():

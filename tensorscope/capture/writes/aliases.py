@@ -15,6 +15,7 @@ from tensorscope.adapters.base.scene import Scene
 from tensorscope.capture.heap import capture_with
 from tensorscope.capture.scope import Scope
 from tensorscope.capture.writes.backward_globals import link_globals
+from tensorscope.capture.writes.frames import under_construction
 from tensorscope.capture.writes.statement import understand
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HeapGraph
@@ -40,6 +41,7 @@ class _WriteFacts:
         self._statement = understand(self._source, self._scope)
         self._plan = self._statement.plan
         self._reasons = list(self._plan.reasons)
+        self._notes = list(self._plan.notes)
         self._aliases: dict[int, Alias] = {}
         self._covers: dict[int, Cover] = {}
         self._buffers: list[tuple[int, int, Cover]] = []
@@ -49,6 +51,9 @@ class _WriteFacts:
     def examine(self, scene: Scene, arrays: Arrays) -> None:
         self._scene, heap, plan = scene, scene.heap, self._plan
         frame, code = scene.caller or (None, None)
+        if self._scope.frame is not None:
+            frame, code = heap.node(self._scope.frame), self._scope.frame.f_code
+            self._notes.append(f"The names are those of `{scene.describe_code(code)}`.")
         # Only a function has variables of its own. Other code keeps its locals in a real dict.
         self._caller = frame if code and code.co_flags & inspect.CO_OPTIMIZED else None
         self._named = self._named_nodes(scene, frame)
@@ -57,16 +62,25 @@ class _WriteFacts:
         self._own = {heap.node(region.array) for region in regions}
         self._causes = [heap.node(cause) for cause in plan.causes]
         self._data = [heap.node(array) for array in plan.data]
+        self._homes = [(heap.node(home), heap.node(target)) for home, target in plan.homes]
+        for name in self._statement.own_names - self._scope.locals.keys():
+            variable = scene.holders.get(Holder("variable", name))
+            if variable is not None and self._scope.globals is scene.namespace:
+                self._homes += [(variable, node) for node in self._own]
+        for instance in under_construction():
+            heap.explain(heap.node(instance))
 
         by_device: dict[str, list[Footprint]] = defaultdict(list)
         for device, footprint, _ in regions:
             by_device[device] += [footprint] if footprint.element_bytes else []
         for device, written in by_device.items():
             if written:
-                self._check_mapping(scene, device, written[0].low)
+                for each in written if plan.is_collective else written[:1]:
+                    self._check_mapping(scene, device, each.low)
                 self._find_aliases(scene, arrays, device, written)
-        if plan.version_counter and regions:
-            self._find_versioned(scene, plan.version_counter)
+        for counter in {plan.version_counter, *plan.further_counters} if regions else ():
+            if counter:
+                self._find_versioned(scene, counter)
         if plan.changes_object and not regions:
             self._own = {self._named[-1][0]}
             self._aliases = dict.fromkeys(self._own, Alias(0))
@@ -78,7 +92,7 @@ class _WriteFacts:
             self._reasons += doubts
             checks = scene.gather(lambda adapter: adapter.version_checks())
             self._saved = [edge for edge in checks if edge[1] in self._aliases]
-        named = (node for node, _ in self._named)
+        named = [node for node, _ in self._named] + [home for home, _ in self._homes]
         for node in {*self._aliases, *self._covers, *self._own, *self._causes, *self._data, *named}:
             heap.keep(node)
 
@@ -133,7 +147,9 @@ class _WriteFacts:
             self._check_elements(footprints.get(node, written) if native is None else [native])
 
         # For drawing, neighbours that the write misses matter too.
-        whole = [Footprint(address, (), (), nbytes) for _, _, address, nbytes in owners[:8]]
+        spans = (Footprint(address, (), (), nbytes) for _, _, address, nbytes in owners)
+        hit = (span for span in spans if any(each.overlap(span) != 0 for each in written))
+        whole = list(islice(hit, 8))
         for buffer in whole:
             cover = _cover([each for each in written if each.overlap(buffer) != 0])
             self._buffers += [(buffer.low, buffer.high - buffer.low, cover)] if cover.ranges else []
@@ -170,10 +186,12 @@ class _WriteFacts:
                     yield edge, (ends[0], ends[1])
 
         plan = self._plan
-        may_be_refused = not plan.checked and not plan.has("forbidden", "copies")
+        first_name = [name for _, name in self._statement.chain[:1]]
+        is_unread = self._statement.has_unread_operand and not plan.checked
+        may_be_refused = is_unread and not plan.has("forbidden", "copies")
         self.facts = WriteFacts(
             reasons=tuple(dict.fromkeys(self._reasons)),
-            notes=tuple(dict.fromkeys(plan.notes + ([UNCHECKED] if may_be_refused else []))),
+            notes=tuple(dict.fromkeys(self._notes + ([UNCHECKED] if may_be_refused else []))),
             named=tuple((new, step) for old, step in self._named for _, new in kept([old])),
             caller=None if self._caller is None else new_number(self._caller),
             own=frozenset(new for _, new in kept(self._own)),
@@ -189,6 +207,11 @@ class _WriteFacts:
             saved=frozenset(new for _, new in kept_edges(self._saved)),
             backward_globals={new: self._globals[old] for old, new in kept_edges(self._globals)},
             is_complete=self._scene.is_complete,
+            homes=frozenset(new for _, new in kept_edges(self._homes)),
+            is_collective=plan.is_collective,
+            is_in_method=self._scope.frame is not None and first_name == ["self"],
+            can_be_donated=self._statement.can_be_donated,
+            summary=plan.summary,
         )
         # These refer to arrays, and other threads soon go on.
         del self._plan, self._statement, self._scene

@@ -21,7 +21,8 @@ def fixes_for(
         source = source._replace(statement=ast.unparse(_with_clones(statement, plan.overlapping)))
     if plan.fix is not None:
         fix = None if plan.refuses_operand else plan.fix(source)
-        return {} if fix is None else {"forbidden": fix}
+        is_lost = plan.has("copies") and not plan.has("forbidden")
+        return {} if fix is None else {"copies" if is_lost else "forbidden": fix}
     fixes = _copying(statement, source.statement, place, plan, resolver)
     # No copy of the target is needed if the overlap is all that stands in the way.
     others = [each for each in plan.reasons if each.verdict != "unknown"]
@@ -30,8 +31,25 @@ def fixes_for(
     return fixes
 
 
-def _with_clones(statement: ast.stmt, operands: list[Any]) -> ast.stmt:
-    clones = {id(each): ast.Call(ast.Attribute(each, "clone"), [], []) for each in operands}
+def reordering(array: ast.expr, permutation: str, resolver: Resolver) -> str:
+    """A shuffle that indexes once, and so copies every item before it writes any."""
+    module, _, function = permutation.partition(".")
+    alias = resolver.name_of(sys.modules[module])
+    imports = "" if alias else f"import {module}\n"
+    name = ast.unparse(array)
+    return f"{imports}{name}[:] = {name}[{alias or module}.{function}(len({name}))]"
+
+
+def with_copies(statement: ast.stmt, views: list[ast.expr], plan: Plan) -> dict[Verdict, str]:
+    """The statement with a copy of each of these operands, if the target can be copied."""
+    if not views or not plan.copy:
+        return {}
+    method = plan.copy.strip(".()")
+    return {"shared": ast.unparse(_with_clones(statement, views, method))}
+
+
+def _with_clones(statement: ast.stmt, operands: list[Any], method: str = "clone") -> ast.stmt:
+    clones = {id(each): ast.Call(ast.Attribute(each, method), [], []) for each in operands}
     return copy.deepcopy(statement, clones)
 
 

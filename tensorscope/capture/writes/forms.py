@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tensorscope.adapters.base.writes import NotAWrite, Write
+from tensorscope.adapters.base.stored import type_name
+from tensorscope.adapters.base.writes import NewResult, NotAWrite, Write
 from tensorscope.capture.writes.arithmetic import OPERATORS
 from tensorscope.capture.writes.calls import is_free_function, keywords_of, may_write
 from tensorscope.capture.writes.extents import extent_of, index_extents
@@ -15,13 +16,15 @@ from tensorscope.capture.writes.rules import RULES, parameters_of
 from tensorscope.errors import UsageError
 from tensorscope.model.writes import Reason, Undecided
 
-_SEVERAL_TARGETS = "This writes to several targets. Ask about one at a time."
+SEVERAL_TARGETS = "This writes to several targets. Ask about one at a time."
+_COMPUTING = ("add", "sub", "mul", "div", "pow", "abs", "neg", "sqrt", "exp", "log", "clone")
 
 
 class Form(NamedTuple):
     place: Place
     writes: list[Write]  # several in a chain such as x.mul_(2).add_(1)
     reasons: Sequence[Reason] = ()  # what Python itself adds to the library's
+    swaps_items: bool = False  # as a shuffle does
 
 
 class FormReader:
@@ -39,7 +42,7 @@ class FormReader:
             case ast.Assign([ast.Attribute() as target], value) if self._is_filled(target):
                 return self._into(target, Write("assign"), [value])
             case ast.Assign(targets) if any(map(_has_subscript, targets)):
-                raise UsageError(_SEVERAL_TARGETS)
+                raise UsageError(SEVERAL_TARGETS)
             case ast.Expr(ast.Call() as call) | ast.Assign(_, ast.Call() as call):
                 return self._call(call)
             case ast.Expr(ast.Name() | ast.Attribute() | ast.Subscript() as target):
@@ -74,12 +77,15 @@ class FormReader:
         extents = index_extents(target.slice, self._resolver)
         write = replace(write, index=self._resolver.literal(target.slice), index_extents=extents)
         form = self._form(parent, write, operands)
-        return form._replace(reasons=[*form.reasons, *self._further_writes([target.slice])])
+        return form._replace(reasons=[*form.reasons, *self.further_writes([target.slice])])
 
     def _form(
         self, place: Place, write: Write, operands: list[ast.expr], options: Sequence[ast.expr] = ()
     ) -> Form:
         resolver, read = self._resolver, [*operands, *options]
+        if place.target and RULES.is_foreign(write.function, place.target):
+            kind = type_name(type(place.target.value))
+            raise Undecided(f"`{write.name}` is another library's function, and is given a {kind}")
         has_value = write.how in ("assign", "operator")
         write = replace(
             write,
@@ -89,9 +95,9 @@ class FormReader:
             inputs=[each for node in read for each in inputs_of(node, resolver)],
             calls_user_code=calls_user_code(read, resolver),
         )
-        return Form(place, [write], self._further_writes(read))
+        return Form(place, [write], self.further_writes(read))
 
-    def _further_writes(self, nodes: list[ast.expr]) -> list[Reason]:
+    def further_writes(self, nodes: Sequence[ast.AST]) -> list[Reason]:
         return [
             Reason("unknown", f"`{ast.unparse(call)}` may write too: ask about that by itself")
             for call in calls_in(nodes)
@@ -113,14 +119,32 @@ class FormReader:
             return self._function(call, replace(write, how="function"))
         if write.keywords.get("out") is not None:
             if resolver.operand(callee.value) is None:
-                raise _opaque(callee)
+                raise opaque(callee)
             out = keywords.pop("out")
             write = replace(write, how="function")
             return self._out(out, write, [callee.value, *call.args], keywords)
         owner = callee.value
+        if self._is_new(owner):
+            place = Place(NewResult(None), (), owner)
+            return self._form(place, write, call.args, [*keywords.values()])
         if isinstance(owner, ast.Call) and write.name.endswith("_") and not resolver.target(owner):
             return self._chained(owner, write, call.args, keywords)
         return self._form(resolver.place(owner), write, call.args, [*keywords.values()])
+
+    def _is_new(self, node: ast.expr) -> bool:
+        """Whether it computes a new array, for which autograd saves nothing."""
+        match node:
+            case ast.BinOp(left, _, right):
+                parts = [left, right]
+            case ast.Call(ast.Attribute(array, name), arguments, []) if name in _COMPUTING:
+                parts = [array, *arguments]
+            case _:
+                return False
+        operands = [self._resolver.operand(part) for part in parts]
+        return all(
+            self._is_new(part) if operand is None else not operand.requires_grad
+            for part, operand in zip(parts, operands, strict=True)
+        ) and all(each.target.shape() is not None for each in inputs_of(node, self._resolver))
 
     def _chained(
         self, first: ast.Call, write: Write, operands: list[ast.expr], keywords: dict[str, ast.expr]
@@ -140,12 +164,10 @@ class FormReader:
 
     def _function(self, call: ast.Call, write: Write) -> Form:
         function = self._resolver.place(call.func).value
+        shuffled = self._resolver.find(call.args[0]) if len(call.args) == 1 else None
+        if shuffled and shuffled.target and RULES.swaps_items(function, shuffled.target):
+            return Form(shuffled, [Write("any")], swaps_items=True)
         if not RULES.defines(function):
-            takes_array = any(map(self._resolver.target, [*call.args, *keywords_of(call).values()]))
-            if may_write(call, self._resolver) or (
-                takes_array and calls_user_code([call], self._resolver)
-            ):
-                raise _opaque(call.func)
             raise NotAWrite
         write = replace(write, function=function)
         positional, keywords = list(call.args), keywords_of(call)
@@ -153,7 +175,7 @@ class FormReader:
         names = parameters_of(function)
         named = list(zip(names, positional, strict=False))
         if [name for name, _ in named].count("out") > 1:
-            raise UsageError(_SEVERAL_TARGETS)
+            raise UsageError(SEVERAL_TARGETS)
         keywords |= {name: node for name, node in named if name in ("out", "inplace")}
         if not positional and names and names[0] in keywords:
             positional = [keywords.pop(names[0])]
@@ -171,13 +193,13 @@ class FormReader:
     ) -> Form:
         if isinstance(out, ast.Tuple):
             if len(out.elts) != 1:
-                raise UsageError(_SEVERAL_TARGETS)
+                raise UsageError(SEVERAL_TARGETS)
             out = out.elts[0]
         write = replace(write, is_out=True)
         return self._form(self._resolver.place(out), write, operands, [*keywords.values()])
 
 
-def _opaque(function: ast.expr) -> Undecided:
+def opaque(function: ast.expr) -> Undecided:
     return Undecided(f"only running `{ast.unparse(function)}` shows what it writes to")
 
 

@@ -14,6 +14,8 @@ _METADATA = ("shape", "dtype", "device", "ndim")
 
 def inputs_of(node: ast.AST, resolver: Resolver, operation: str = "") -> Iterator[Input]:
     """Each array that the expression names, with the operation that reads it first."""
+    if isinstance(node, ast.expr) and resolver.measure(node) is not None:
+        return
     if isinstance(node, ast.expr) and (target := resolver.target(node)):
         yield Input(target, operation)
         return
@@ -33,6 +35,10 @@ def inputs_of(node: ast.AST, resolver: Resolver, operation: str = "") -> Iterato
             parts: list[ast.AST] = [*arguments, *(each.value for each in keywords)]
             parts += [function.value] if isinstance(function, ast.Attribute) else []
             operation = "call" if _is_user_code(function, resolver) else name_of(function)
+            only = resolver.target(arguments[0]) if len(arguments) == 1 and not keywords else None
+            if only and (callee := resolver.find(function)):
+                yield Input(only, operation, callee=callee.value)
+                parts = parts[1:]
         case ast.UnaryOp(ast.USub() | ast.Invert(), inner):
             parts, operation = [inner], "neg"
         case _:

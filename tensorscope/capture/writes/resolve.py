@@ -57,13 +57,43 @@ class Resolver:
                 return self._attribute(self.place(parent), node)
             case ast.Subscript(parent):
                 return self.item(self.place(parent), node)
-            case ast.Call(ast.Attribute(owner, name), arguments, []):
+            case ast.Call(ast.Attribute(owner, name), arguments, keywords):
                 found = self.place(owner)
                 with contextlib.suppress(LookupError):
                     if found.target is not None:
-                        view = found.target.call(name, tuple(map(self.literal, arguments)))
+                        options = {each.arg or "": self.literal(each.value) for each in keywords}
+                        view = found.target.call_with(name, self._unpacked(arguments), options)
                         return _derived(found, view, "", node, None)
         raise needs_running(node)
+
+    def _unpacked(self, arguments: list[ast.expr]) -> tuple[object, ...]:
+        values: list[object] = []
+        for node in arguments:
+            is_starred = isinstance(node, ast.Starred)
+            value = self.literal(node.value if isinstance(node, ast.Starred) else node)
+            if is_starred and type(value) not in (tuple, list):
+                raise LookupError(node)
+            values += value if is_starred else [value]
+        return tuple(values)
+
+    def measure(self, node: ast.expr) -> Any:
+        """What an expression such as `x.size(0)` or `x.shape[1:]` gives, or None for any other."""
+        match node:
+            case ast.Attribute(array, "shape") | ast.Call(ast.Attribute(array, "size"), [], []):
+                return self._shape_of(array)
+            case ast.Subscript(sizes, index) if type(shape := self.measure(sizes)) is tuple:
+                return _part_of(shape, self.literal(index))
+            case ast.Call(ast.Attribute(array, "size"), [axis], []):
+                return _part_of(self._shape_of(array), self.literal(axis))
+            case ast.Call(ast.Name() as function, [array], []) if self.value(function) is len:
+                return _part_of(self._shape_of(array), 0)
+            case ast.Attribute(array, "ndim") | ast.Call(ast.Attribute(array, "dim"), [], []):
+                return None if (shape := self._shape_of(array)) is None else len(shape)
+        return None
+
+    def _shape_of(self, node: ast.expr) -> tuple[int, ...] | None:
+        target = self.target(node)
+        return None if target is None else target.shape()
 
     def _attribute(self, parent: Place, node: ast.Attribute) -> Place:
         owner, name = parent.value, node.attr
@@ -98,6 +128,11 @@ class Resolver:
         except (Undecided, UsageError):
             return None
 
+    def name_of(self, module: object) -> str | None:
+        """The name under which a module has been imported."""
+        names = {**dict(dict.items(self._scope.globals)), **self._scope.locals}
+        return next((name for name, value in names.items() if value is module), None)
+
     def value(self, node: ast.expr) -> Any:
         place = self.find(node)
         return DATA if place is None else place.value
@@ -123,6 +158,8 @@ class Resolver:
                 return DATA if any(type(bound) is Marker for bound in bounds) else slice(*bounds)
             case ast.Dict(keys, items) if all(type(key) is ast.Constant for key in keys):
                 return dict(zip(map(self.literal, keys), map(self.literal, items), strict=True))
+        if (measured := self.measure(node)) is not None:
+            return measured
         operand = self.operand(node)
         if operand is not None and operand.is_exact:
             is_integer = type(operand.sample) is not bool and hasattr(operand.sample, "__index__")
@@ -163,10 +200,18 @@ class Resolver:
             case ast.Call(ast.Attribute(array, name), arguments, keywords) if name in REDUCTIONS:
                 options = {each.arg or "": self.literal(each.value) for each in keywords}
                 return reduce(name, self.operand(array), [*map(self.literal, arguments)], options)
+        if type(measured := self.measure(node)) is int:
+            return Operand(measured, is_exact=True)
         place = self.find(node)
         if place is not None and place.target is not None:
             return place.target.operand()
         return Operand(place.value, is_exact=True) if place and is_scalar(place.value) else None
+
+
+def _part_of(shape: tuple[int, ...] | None, index: Any) -> Any:
+    with contextlib.suppress(IndexError, TypeError, ValueError):
+        return shape[index] if shape is not None and type(index) in (int, slice) else None
+    return None
 
 
 def needs_running(node: ast.expr) -> Undecided:

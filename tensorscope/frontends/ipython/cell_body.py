@@ -39,6 +39,16 @@ class CellBody:
             raise self._refusal(error) from None
         return code
 
+    def split_off_value(self) -> tuple[CodeType, CodeType]:
+        """The statements, and the expression whose value the cell would show."""
+        statements = list(self.tree.body)
+        value = ast.parse("None", mode="eval").body
+        if statements and isinstance(last := statements[-1], ast.Expr):
+            value = last.value
+            statements.pop()
+        module = ast.Module(statements, [])
+        return self.compile(module, "exec"), self.compile(ast.Expression(value), "eval")
+
     def _refusal(self, error: SyntaxError) -> UsageError:
         where = f"Line {error.lineno}" if error.lineno else "The cell"
         hint = self._await_hint if "await" in error.msg else ""

@@ -28,7 +28,7 @@ _TRAILING_OPTION = re.compile(r"\s(--live|--return|--help)\s*$")
 # The magics that only look, and so may look again after each cell.
 _LIVE = ("%mem", "%why", "%refs", "%inplace", "%track")
 # The magics whose results have a view of their own.
-_VIEWED = (*_LIVE, "%%steps")
+_VIEWED = (*_LIVE, "%%steps", "%%watch")
 
 
 @dataclass(frozen=True, slots=True)

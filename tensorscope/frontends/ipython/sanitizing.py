@@ -3,7 +3,6 @@
 import argparse
 import ast
 import re
-from types import CodeType
 from typing import Any
 
 from IPython.display import display
@@ -27,7 +26,7 @@ def _guard(shell: Any, options: argparse.Namespace) -> Result:
     """
     guarding = guard()
     body = CellBody(shell, options.cell, await_hint="Use `with ts.guard():` around `await`.")
-    statements, last_expression = _split_off_value(body)
+    statements, last_expression = body.split_off_value()
     with guarding as report:
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
@@ -38,16 +37,6 @@ def _guard(shell: Any, options: argparse.Namespace) -> Result:
     if value is not None and body.shows_value:
         display(value)  # type: ignore[no-untyped-call]
     return report
-
-
-def _split_off_value(body: CellBody) -> tuple[CodeType, CodeType]:
-    statements = list(body.tree.body)
-    value = ast.parse("None", mode="eval").body
-    if statements and isinstance(last := statements[-1], ast.Expr):
-        value = last.value
-        statements.pop()
-    module = ast.Module(statements, [])
-    return body.compile(module, "exec"), body.compile(ast.Expression(value), "eval")
 
 
 def _audit(shell: Any, options: argparse.Namespace) -> Result:

@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 from tensorscope.adapters.base.writes import Input, Plan, Wording, Write
+from tensorscope.adapters.torch.writes.layers import is_layer, is_understood, learns, saves_input
 from tensorscope.adapters.torch.writes.tensor import (
     TensorFacts,
     is_initialiser,
@@ -21,7 +22,7 @@ _SAVE_NO_OPERAND = names(
 )
 _PRODUCTS = names("mul matmul")
 _QUOTIENTS = names("div truediv true_divide")
-_SAVE_RESULT = names("relu exp expm1 sigmoid tanh tan sqrt rsqrt reciprocal")
+SAVE_RESULT = names("relu exp expm1 sigmoid tanh tan sqrt rsqrt reciprocal")
 _SAVE_NO_RESULT = _SAVE_NO_OPERAND | _PRODUCTS | _QUOTIENTS | names("clamp clip masked_fill abs")
 
 
@@ -51,6 +52,8 @@ def _records(tensor: TensorFacts, write: Write) -> bool | None:
     if not sys.modules["torch"].is_grad_enabled() or is_initialiser(write.function):
         return False
     inputs = [each for each in write.inputs if _requires_grad(each)]
+    if any(map(_passes_a_recorded_layer, write.inputs)):
+        return True
     earlier = [_records(tensor, each) for each in write.earlier[-1:]]
     if (
         tensor.requires_grad
@@ -64,6 +67,11 @@ def _records(tensor: TensorFacts, write: Write) -> bool | None:
 
 def _requires_grad(each: Input) -> bool:
     return isinstance(each.target, TensorFacts) and each.target.requires_grad
+
+
+def _passes_a_recorded_layer(each: Input) -> bool:
+    is_known = isinstance(each.target, TensorFacts) and is_understood(each.callee)
+    return is_known and (_requires_grad(each) or learns(each.callee))
 
 
 def _refusal(tensor: TensorFacts, write: Write) -> str | None:
@@ -87,7 +95,7 @@ def _check_own_graph(tensor: TensorFacts, write: Write, records: bool | None, pl
     operation = operation_of(write)
     saves = [_is_saved(each, operation) for each in write.inputs if _is_hit(each, tensor)]
     if write.is_followed and operation not in _SAVE_NO_RESULT:
-        saves.append(True if operation in _SAVE_RESULT else None)
+        saves.append(True if operation in SAVE_RESULT else None)
     if records and True in saves:
         plan.add("shared", "it overwrites a tensor that its own backward() needs")
     elif True in saves or None in saves:
@@ -107,6 +115,8 @@ def _is_hit(each: Input, written: TensorFacts) -> bool:
 
 def _is_saved(each: Input, write_operation: str) -> bool | None:
     """Whether a recorded operation keeps this input. None if that is not known."""
+    if isinstance(each.target, TensorFacts) and is_layer(each.callee):
+        return saves_input(each.callee, each.target)
     operation = each.operation or write_operation
     if operation in _SAVE_NO_OPERAND:
         return False

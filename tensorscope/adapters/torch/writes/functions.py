@@ -1,16 +1,32 @@
 """torch's functions, modes and containers."""
 
+import ctypes
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+from tensorscope._native.heap.memory import Memory
+from tensorscope.adapters.base.pointers import WORD, reader_of
 from tensorscope.adapters.base.stored import base_classes, is_instance, stored_attributes
-from tensorscope.adapters.base.writes import Exclusive, WriteRules
+from tensorscope.adapters.base.versions import title_of
+from tensorscope.adapters.base.writes import Copy, Exclusive, Moorings, Target, WriteRules
 from tensorscope.adapters.torch.access import owner_counts, unobserved
-from tensorscope.adapters.torch.structs import is_plain_allocation
+from tensorscope.adapters.torch.structs import (
+    is_plain_allocation,
+    storage_offsets,
+    version_counter,
+    version_offset,
+    version_word,
+)
+from tensorscope.adapters.torch.views import field_of
+from tensorscope.adapters.torch.writes.collective import plan_call
+from tensorscope.adapters.torch.writes.layers import children_of, items_of, layers_of
 from tensorscope.adapters.torch.writes.target import target_for
+from tensorscope.adapters.torch.writes.tensor import TensorFacts
+from tensorscope.model.writes import Undecided
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
 
@@ -35,7 +51,7 @@ def writes_first_argument(function: Any, keywords: dict[str, object]) -> bool:
 def updates_state(function: Any, arguments: dict[str, object]) -> bool:
     torch = sys.modules["torch"]
     if is_instance(function, torch.nn.Module):
-        return _overwrites_input(function) or any(map(_changes_itself, _layers_of(function)))
+        return _overwrites_input(function) or any(map(_changes_itself, layers_of(function)))
     names = _names_in(function, *_function_modules())
     if not names:
         return False
@@ -47,20 +63,8 @@ def updates_state(function: Any, arguments: dict[str, object]) -> bool:
     return names[0].startswith("embedding") and arguments.get("max_norm") is not None
 
 
-def _children_of(layer: object) -> list[object]:
-    return [
-        each for each in stored_attributes(layer).get("_modules", {}).values() if each is not None
-    ]
-
-
-def _layers_of(root: object) -> Iterable[object]:
-    found, pending = {}, [root]
-    while pending:
-        layer = pending.pop()
-        if id(layer) not in found:
-            found[id(layer)] = layer
-            pending += _children_of(layer)
-    return found.values()
+def is_foreign(function: Any, target: Target) -> bool:
+    return defines(function) and not isinstance(target, TensorFacts | Copy)
 
 
 def _changes_itself(layer: object) -> bool:
@@ -73,7 +77,7 @@ def _overwrites_input(layer: object) -> bool:
     """In a Sequential, the input may get as far as the first layer that has parameters."""
     if not is_instance(layer, sys.modules["torch"].nn.Sequential):
         return stored_attributes(layer).get("inplace") is True
-    for child in _children_of(layer):
+    for child in children_of(layer):
         if _overwrites_input(child):
             return True
         if stored_attributes(child).get("_parameters"):
@@ -117,6 +121,33 @@ def exclusive(tensor: Any) -> Exclusive | None:
         return Exclusive(torch.Tensor, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
 
+def is_parameter(value: Any) -> bool:
+    torch = sys.modules["torch"]
+    is_tensor = is_instance(value, torch.Tensor)
+    return is_instance(value, torch.nn.Parameter) or (
+        is_tensor and field_of(value, "requires_grad")
+    )
+
+
+def moorings_of(tensor: Any) -> Moorings | None:
+    if not is_instance(tensor, sys.modules["torch"].Tensor):
+        return None
+    offsets, memory = storage_offsets(), Memory()
+    if offsets is None:
+        raise Undecided(f"{title_of('torch')} hides its storages")
+    with unobserved() as torch:
+        alias = torch._C.TensorBase.detach(tensor)  # has the same storage and version counter
+        storage = torch._C._storage_address(alias)
+        counter = version_word() and version_offset() and version_counter(memory, alias._cdata)
+    words = (reader_of(storage + word * WORD) for word in (offsets.data, offsets.nbytes))
+    version = counter and counter + (version_offset() or 0) * WORD
+    return Moorings(
+        alias,
+        [partial(torch._C._storage_address, tensor), *words],
+        reader_of(version, ctypes.c_uint32) if version else None,
+    )
+
+
 def members_of(value: Any, by_item: bool) -> Mapping[Any, object] | None:
     nn = sys.modules["torch"].nn
     if not is_instance(value, nn.Module):
@@ -148,9 +179,14 @@ RULES = WriteRules(
     defines=defines,
     writes_first_argument=writes_first_argument,
     updates_state=updates_state,
+    is_foreign=is_foreign,
+    plan_call=plan_call,
+    items_of=items_of,
+    is_parameter=is_parameter,
     gradient_mode=gradient_mode,
     members_of=members_of,
     is_setter=is_setter,
+    moorings_of=moorings_of,
     unobserved=unobserved,
     ones_like=ones_like,
     exclusive=exclusive,

@@ -14,9 +14,10 @@ from tensorscope.adapters.base.devices import first_byte
 from tensorscope.adapters.base.masks import check_masks
 from tensorscope.adapters.base.samples import broadcast_shape, check_shape, is_scalar, rehearsal
 from tensorscope.adapters.base.stored import imported, is_instance
-from tensorscope.adapters.base.strides import Layout, is_contiguous, reshaped, swapped
+from tensorscope.adapters.base.strides import Layout, swapped
 from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.base.writes import (
+    Copy,
     NotAWrite,
     Operand,
     Plan,
@@ -32,6 +33,7 @@ from tensorscope.adapters.torch.structs import version_counter
 from tensorscope.adapters.torch.views import field_of, layout_of, may_be_stale, view_origin
 from tensorscope.adapters.torch.writes.autograd import check_autograd
 from tensorscope.adapters.torch.writes.tensor import TensorFacts, names, operation_of
+from tensorscope.adapters.torch.writes.view_methods import VIEW_METHODS, view_by
 from tensorscope.model.writes import NO_INDEX, Undecided
 
 _WRITE_NO_DATA = names("requires_grad detach share_memory rename")
@@ -102,6 +104,8 @@ class _TensorTarget(TensorFacts):
             return self._part(is_imaginary=name == "imag")
         if name == "real":
             return self
+        if name == "requires_grad":
+            return self.requires_grad
         if name != "grad":
             raise LookupError(name)
         if self.requires_grad != self._field("requires_grad"):
@@ -114,28 +118,35 @@ class _TensorTarget(TensorFacts):
         layout = replace(layout, address=layout.address + size * is_imaginary, itemsize=size)
         return replace(self._viewing(layout), part_dtype=self._field("dtype").to_real())
 
-    def call(self, name: str, arguments: tuple[object, ...]) -> Target:
+    def call_with(
+        self, name: str, arguments: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> Target:
         self._require_plain(name)
-        layout = self.layout
-        match name, arguments:
-            case "view" | "reshape", _:
-                return self._viewing(reshaped(layout, arguments))
-            case "ravel" | "flatten", ():
-                return self._viewing(reshaped(layout, (-1,)))
-            case "transpose" | "swapaxes", _:
-                return self._viewing(swapped(layout, arguments))
-            case "t", () if len(layout.shape) <= 2:
-                return self._viewing(layout.transposed())
-            case "contiguous", () if is_contiguous(layout):
-                return self
+        if name in VIEW_METHODS:
+            view = view_by(name, arguments, keywords, self.layout, self._field("dtype"))
+            if view is None:
+                return Copy(self, f"`{name}()` gives a copy here, so the tensor does not change")
+            return self if view is self.layout else self._viewing(view)
+        match None if arguments or keywords else name:
             # Raising the shared version would make a view that has an `origin` unusable.
-            case "detach", () if not (self.is_inference or self.origin):
+            case "detach" if not (self.is_inference or self.origin):
                 return _TensorTarget(
-                    self.value, layout, False, counter=self.counter, part_dtype=self.part_dtype
+                    self.value, self.layout, False, counter=self.counter, part_dtype=self.part_dtype
                 )
-            case "numpy", ():
+            case "cpu" if self._field("is_cpu"):
+                return self
+            case "cpu":
+                return Copy(self, "`cpu()` gives a copy here, so the tensor does not change")
+            case "numpy":
                 return self._as_array()
         raise LookupError(name)
+
+    def shape(self) -> tuple[int, ...]:
+        self._require_plain("shape", "size", "ndim", "dim", "numel", "__len__")
+        return self.layout.shape
+
+    def permutation(self) -> str:
+        return "torch.randperm"
 
     def _as_array(self) -> ArrayTarget:
         """Autograd does not notice a write to this."""
@@ -203,6 +214,8 @@ class _TensorTarget(TensorFacts):
     def _require_understood(self, write: Write) -> None:
         torch, name = sys.modules["torch"], write.name
         if write.how == "method":
+            if name == "backward":
+                raise Undecided("`backward()` adds to the gradient of every leaf in its graph")
             if not name.endswith("_") or name[0] == "_" or operation_of(write) in _WRITE_NO_DATA:
                 raise NotAWrite
             if not hasattr(torch.Tensor, name):

@@ -1,0 +1,1 @@
+"""Follow torch's operations while a cell runs, for `%%inplace`."""
