@@ -220,6 +220,7 @@ def verdicts_of(cases):
     scope = Scope(namespace, namespace, {})
     questions = Together(_WriteFacts(statement, scope) for statement in statements)
     ledger = Ledger(capture_with(namespace, questions))
+    namespace.clear()
     return [judge(ledger, "", each.facts).verdict for each in questions]
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorscope._native.linux.watch import traps
+from tensorscope.capture.shared_objects import imports_of
 from tensorscope.errors import UsageError
-from tensorscope.sanitize.libraries import AddressBook, imports_of, is_extension
+from tensorscope.sanitize.libraries import AddressBook, is_extension
 
 Range = tuple[int, int]
 PAGE = mmap.PAGESIZE
