@@ -34,14 +34,14 @@ cdef class Contents:
         self.runs.resize(kept)
 
     cdef int add_runs(self, Lattice lattice) except -1:
-        cdef int64_t repeat
+        cdef int64_t _repeat
         if not lattice.ndim:
             self.runs.push_back(Run(lattice.start, lattice.start + lattice.run))
             return 0
         lattice.ndim -= 1
         if <int64_t>self.runs.size() + lattice.axes[lattice.ndim].count > MOST_RUNS:
             raise OverflowError
-        for repeat in range(lattice.axes[lattice.ndim].count):
+        for _repeat in range(lattice.axes[lattice.ndim].count):
             self.add_runs(lattice)
             lattice.start += lattice.axes[lattice.ndim].stride
         return 0

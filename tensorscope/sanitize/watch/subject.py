@@ -46,7 +46,7 @@ def subject_of(value: object, label: str) -> Subject:
 def _regions_of(value: object, subject: Subject) -> list[Region]:
     target = RULES.target_for(value)
     if target is None:
-        raise Undecided(f"it is a {type_name(type(value))}, and no array, tensor or table")
+        raise Undecided(f"{type_name(type(value))} is not a kind of array, tensor or table")
     if not target.data():
         return target.plan(Write("any")).regions
     parts = [RULES.target_for(array) for array in target.data()]
