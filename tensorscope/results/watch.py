@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SHOWN = 30
 _LONGEST_NAME = 48
+_ROUGH = "A bar and its size are about where a line wrote, which may be far more than it changed."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +47,8 @@ class Watch(Result):
 
         outcome = self._outcome()
         sentences = [*map(_sentence, outcome.writes[:_SHOWN]), *_rest(outcome)]
-        return Source(watch_view(outcome, sentences), self.notes)
+        notes = (_ROUGH, *self.notes) if outcome.writes else self.notes
+        return Source(watch_view(outcome, sentences), notes)
 
     def _report(self) -> list[Block]:
         outcome = self._outcome()

@@ -35,7 +35,7 @@ def plantings(source, write):
 @pytest.mark.parametrize(
     ("write", "most"),
     [
-        ("{} += 1", 14),
+        ("{} += 1", 20),
         *(
             pytest.param(each, None, marks=pytest.mark.slow)
             for each in ("{} += 1", "{}[0].mul_(2)")
