@@ -9,10 +9,14 @@ import ast
 from functools import partial
 
 import numpy as np
-from sanitize import ratio, slowdown, timed
+from sanitize import ratio, timed
 
 from tensorscope import watch
 from tensorscope.capture.cell_writes.observer import observe_cell
+
+
+def slowdown(work, times, tool):
+    return ratio(partial(timed, work, times, tool), partial(timed, work, times), pairs=7)
 
 
 def watching():
@@ -28,9 +32,8 @@ def watching():
             total += number
 
     for name, target, work, times in [
-        ("summing 100 MB, 100 times", x, x.sum, 100),
-        ("adding to 100 MB, 50 times", x, partial(np.add, x, 1, out=x), 50),
-        ("filling 100 MB, 50 times", x, partial(x.fill, 3), 50),
+        ("summing 100 MB, 50 times", x, x.sum, 50),
+        ("adding to 100 MB, 20 times", x, partial(np.add, x, 1, out=x), 20),
         ("a loop of plain Python", small, count, 5),
     ]:
         print(f"watch, {name}: {slowdown(work, times, partial(watch, target)):.2f}x")
