@@ -85,7 +85,9 @@ class FormReader:
         resolver, read = self._resolver, [*operands, *options]
         if place.target and RULES.is_foreign(write.function, place.target):
             kind = type_name(type(place.target.value))
-            raise Undecided(f"`{write.name}` is another library's function, and is given this {kind}")
+            raise Undecided(
+                f"`{write.name}` is another library's function, and is given this {kind}"
+            )
         has_value = write.how in ("assign", "operator")
         write = replace(
             write,
