@@ -3,11 +3,11 @@
 
 namespace tensorscope {
 
-enum Library { kNumPy, kTorch, kTensorscope, kArrow, kMalloc, kLibraryCount };
+enum Library { kNumPy, kTorch, kTensorFlow, kTensorscope, kArrow, kMalloc, kLibraryCount };
 
 // As Python imports them. The last stands for any library that calls malloc by itself.
 inline constexpr const char* kPackages[kLibraryCount] = {
-    "numpy", "torch", "tensorscope", "pyarrow", "malloc",
+    "numpy", "torch", "tensorflow", "tensorscope", "pyarrow", "malloc",
 };
 
 // Whether a library's blocks may be anything, and not only the buffers of arrays.

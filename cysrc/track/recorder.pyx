@@ -124,6 +124,19 @@ cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
     void* next_code_dealloc
 
 
+cdef extern from "tensorflow_hooks.hpp" namespace "tensorscope::hooks" nogil:
+    cdef cppclass Method:
+        const char* name
+        void* hook
+        void* next
+
+    vector[Method] tensorflow_methods() except +
+
+
+cdef dict hooks_for(vector[Method] methods):
+    return {each.name.decode(): Hook.create(each.hook, each.next, DEPTH) for each in methods}
+
+
 cdef tuple LIBRARIES = tuple([kPackages[index].decode() for index in range(<int>kLibraryCount)])
 
 # In front of every other hook, so as to see the very memory that the library is given.
@@ -141,6 +154,7 @@ HOOKS = {
         "free": Hook.create(<void*>torch_free, &next_torch_free, DEPTH),
         "alloc": Hook.create(<void*>torch_alloc, &next_torch_alloc, DEPTH),
     },
+    "tensorflow": hooks_for(tensorflow_methods()),
     "pyarrow": {
         "free": Hook.create(<void*>arrow_free, &next_arrow_free, DEPTH),
         "reallocate": Hook.create(<void*>arrow_reallocate, &next_arrow_reallocate, DEPTH),

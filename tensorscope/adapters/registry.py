@@ -10,7 +10,9 @@ _ADAPTERS = (
     "ipython",
     "stdlib",
     "numpy",
+    "keras",  # on torch, its layers are modules too, and the first reader takes them
     "torch",
+    "tensorflow",
     "primitives",
     "pandas",
     "pyarrow",

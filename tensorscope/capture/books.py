@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tensorscope._native.heap.reduce import Reduction
-from tensorscope.adapters.base.allocator import PoolUse
+from tensorscope.adapters.base.allocator import Arena, PoolUse
 from tensorscope.adapters.base.boundary import Boundary
+from tensorscope.adapters.base.mappings import FilePages
 from tensorscope.adapters.registry import loaded_libraries
 from tensorscope.capture import allocators, process, regions
 from tensorscope.capture.regions import Located, Region, Use
@@ -37,10 +38,16 @@ class Reading:
         self.malloc = allocators.malloc_figures()
         self.small = allocators.small_object_figures()
         self._pools: dict[str, PoolUse] = {}
+        self.arenas: list[Arena] = []
         for library in loaded_libraries():
             with boundary.around(library):
                 if use := library.allocator.pool():
                     self._pools[library.package] = use
+                if arena := library.allocator.arena():
+                    self.arenas.append(arena)
+        # To malloc, this is in use.
+        self._idle = [Pool(arena.name, _idle_bytes(arena)) for arena in self.arenas]
+        self._idle_bytes = sum(pool.free_bytes for pool in self._idle)
         self.regions = regions.read_regions()
 
     @property
@@ -66,7 +73,7 @@ class Reading:
         buffers = self._locate(reduction)
         in_pools = {package: self._locate(reduction, package) for package in self._pools}
         pools = list(self._free_pools(buffers, in_pools))
-        in_malloc = self._live_in_malloc(buffers)
+        in_malloc = max(self._live_in_malloc(buffers) - self._idle_bytes, 0)
         if self.small.used:
             large_objects = min(large_objects, in_malloc)
         else:  # they all come from malloc
@@ -76,7 +83,7 @@ class Reading:
             native += max(use.live_bytes - in_pools[package].sizes.total(), 0)
         if scanned:
             native = scanned.native_bytes
-            pools[0] = _corrected(pools[0], scanned.free_bytes)
+            pools[0] = _corrected(pools[0], max(scanned.free_bytes - self._idle_bytes, 0))
         return balance(
             self.resident,
             buffers=buffers.resident.total(),
@@ -106,6 +113,7 @@ class Reading:
             others = max(use.live_bytes - own.sizes.total(), 0)
             free = self._beside_buffers(self._regions_of(use, own), buffers) - others
             yield Pool(use.name, max(free, 0), max(free, 0))
+        yield from self._idle
         yield Pool("other allocators", sum(each.lazily_freed for each in self.regions))
 
     def _regions_of(self, use: PoolUse, own: Located) -> set[int]:
@@ -138,6 +146,16 @@ class Reading:
         room = self._beside_buffers(plain, buffers) - sum(self.small)
         # A buffer without an address, such as an image, is most likely among these.
         return max(in_heaps + max(min(mapped, room), 0) - buffers.resident[-1], 0)
+
+
+def _idle_bytes(arena: Arena) -> int:
+    """What is resident in its regions, and in no live block."""
+    idle = 0
+    for low, high in arena.regions:
+        pages = FilePages(low, high)
+        inside = (block for block in arena.live_blocks if low <= block[0] < high)
+        idle += pages.copied_bytes(low, high) - sum(pages.copied_bytes(*each) for each in inside)
+    return max(idle, 0)
 
 
 def _origins_in_memory(reduction: Reduction, wanted: str | None = None) -> bytes:

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorscope._native.heap.walk import Walk
+from tensorscope.adapters.base.allocator import Arena
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import type_name
 from tensorscope.capture import allocators, process
@@ -50,7 +51,7 @@ class Scan(NamedTuple):
     addresses: list[tuple[int, int]]  # nodes, each with the address of its largest block
 
 
-def scan(scene: Scene, walk: Walk, earlier: list[Region]) -> Scan:
+def scan(scene: Scene, walk: Walk, earlier: list[Region], arenas: Sequence[Arena]) -> Scan:
     """`earlier` were read before the walk. An UnsupportedError has a clause that says why not."""
     if FrozenCopy is None:
         raise UnsupportedError("a deep scan needs Linux")
@@ -66,6 +67,10 @@ def scan(scene: Scene, walk: Walk, earlier: list[Region]) -> Scan:
     try:
         with FrozenCopy(walk, images, families.of_class, libc, _heap_start(), room) as copy:
             copy.set_earlier_mappings((region.start, region.end) for region in earlier)
+            copy.divide(
+                [region for arena in arenas for region in arena.regions],
+                [block for arena in arenas for block in arena.live_blocks],
+            )
             _run(copy)
             addresses = copy.link_objects(BLOCKS_STEP, _describe)
             addresses += _link_others(scene, copy, [path for _, _, path in libraries])

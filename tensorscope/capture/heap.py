@@ -178,7 +178,8 @@ class _Capture:
     def _add_native_memory(self, walk: Walk, blocks: TrackedBlocks) -> None:
         if self._is_deep:
             try:
-                self._scanned, addresses = deep_scan.scan(self._scene, walk, self._reading.regions)
+                earlier, arenas = self._reading.regions, self._reading.arenas
+                self._scanned, addresses = deep_scan.scan(self._scene, walk, earlier, arenas)
                 blocks.match_native(addresses)
                 walk.catch_up()
                 return

@@ -62,7 +62,8 @@ class Hooking:
 
 
 def insert(slots: Mapping[str, Sequence[Slot]], hooks: Mapping[str, Hook], undo: ExitStack) -> None:
-    """Put each hook into each slot of its operation."""
+    """Put each hook into each slot of its operation, if this version has that operation."""
+    hooks = {operation: hook for operation, hook in hooks.items() if operation in slots}
     for operation in hooks:
         if not slots[operation]:
             raise UnsupportedError(f"this build has no slot for its `{operation}`")

@@ -57,6 +57,12 @@ class Role(StrEnum):
     BLOCKS = "blocks"  # that a library allocated for itself
     LOST_BLOCKS = "lost blocks"  # that nothing points to
     PAGES = "pages"  # of a mapped file, that are resident
+    TAPE = "tape"  # a persistent gradient tape that has stopped recording
+    TRACES = "traces"  # a function's cache of many graphs; its length is their number
+    HISTORY = "history"  # the record of a training run, which refers to its model
+    SESSION = "session"  # the global state that Keras' clear_session() drops
+    REGISTERED = "registered"  # a traced graph's entry in a global table of gradients
+    RESOURCE = "resource"  # the handle through which a graph refers to a variable
 
     @property
     def is_container(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -14,7 +15,10 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 def refresh(path):
     notebook = nbformat.read(path, 4)
     metadata = dict(notebook.metadata)
-    NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute()
+    # Without TensorFlow, a cell that needs it keeps the output that it has.
+    skipped = "skip-execution" if find_spec("tensorflow") else "needs-tensorflow"
+    options = {"record_timing": False, "coalesce_streams": True, "skip_cells_with_tag": skipped}
+    NotebookClient(notebook, **options).execute()
     notebook.metadata = nbformat.from_dict(metadata)  # without this Python's version
     nbformat.write(notebook, path)
 

@@ -41,7 +41,7 @@ cdef extern from "frozen_copy.hpp" namespace "tensorscope::scan":
     cdef cppclass Request:
         Items[Root] roots, containers
         Items[uintptr_t] classes, stack_pointers
-        Items[Range] buffers, earlier
+        Items[Range] buffers, earlier, arenas, arena_blocks
         Items[Image] libraries
         Range libc
         uintptr_t heap_start, cache_key
@@ -80,7 +80,7 @@ cdef class FrozenCopy:
     cdef Heap heap
     cdef Column[Root] roots, containers
     cdef Column[uintptr_t] classes, stack_pointers
-    cdef Column[Range] buffers, earlier
+    cdef Column[Range] buffers, earlier, arenas, arena_blocks
     cdef Column[Image] libraries
     cdef Request request
     cdef Reply* reply
@@ -191,6 +191,16 @@ cdef class FrozenCopy:
         for start, end in earlier:
             self.earlier.push(Range(start, end))
         self.request.earlier.data, self.request.earlier.size = self.earlier.data, self.earlier.size
+
+    def divide(self, regions, live_blocks):
+        """Take only the live blocks of these regions, which a library has from malloc."""
+        for start, end in sorted(regions):
+            self.arenas.push(Range(start, end))
+        for start, end in sorted(live_blocks):
+            self.arena_blocks.push(Range(start, end))
+        self.request.arenas.data, self.request.arenas.size = self.arenas.data, self.arenas.size
+        self.request.arena_blocks.data = self.arena_blocks.data
+        self.request.arena_blocks.size = self.arena_blocks.size
 
     def start(self, uint64_t malloc_bytes, stack_pointers, *, bint is_last_try):
         """Raises OSError if the system refuses."""

@@ -59,8 +59,21 @@ class GlibcHeap {
     }
 
     void add(uintptr_t chunk, uintptr_t size, uint8_t traits) {
-        blocks_.add({chunk + kHeader, chunk + size}, traits);
+        const Range range = {chunk + kHeader, chunk + size};
         used_ += size;
+        const Range* arena = first_within(request_.arenas, range);
+        if (!arena) return blocks_.add(range, traits);
+        const Range* part = first_within(request_.arena_blocks, *arena);
+        for (; part && part != request_.arena_blocks.end() && part->end <= arena->end; ++part) {
+            blocks_.add({part->start, (part->end + kGranule - 1) & -kGranule}, 0);
+        }
+    }
+
+    static const Range* first_within(Items<Range> ranges, Range outer) {
+        const auto starts_before = [](Range each, uintptr_t at) { return each.start < at; };
+        const Range* found = std::lower_bound(ranges.begin(), ranges.end(), outer.start, starts_before);
+        // A chunk's last word lies in the next one's header.
+        return found != ranges.end() && found->end <= outer.end + kGranule ? found : nullptr;
     }
 
     void claim(Range range) {

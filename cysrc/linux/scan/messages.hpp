@@ -47,6 +47,7 @@ struct Request {
     Items<uintptr_t> stack_pointers;
     Items<Range> buffers;    // which adapters have accounted for
     Items<Range> earlier;  // what was mapped before the capture began, in order of address
+    Items<Range> arenas, arena_blocks;  // what libraries divide up, and the parts in use; in order
     Items<Image> libraries;  // in order of address
     Range libc;
     uintptr_t heap_start;   // of the memory that brk gives

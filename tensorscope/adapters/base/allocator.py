@@ -40,6 +40,17 @@ class PoolUse(NamedTuple):
     address: int  # anywhere in its memory
 
 
+class Arena(NamedTuple):
+    """Blocks of malloc's that a library divides up itself, and keeps for good.
+
+    Both lists have starts and ends, in order of address.
+    """
+
+    name: str
+    regions: Sequence[tuple[int, int]]
+    live_blocks: Sequence[tuple[int, int]]
+
+
 class History(Protocol):
     """A library's own record of its devices' allocations, which is on until `close()`."""
 
@@ -74,6 +85,7 @@ class Allocator:
     owner_counts: Callable[[object], Mapping[str, int]] = lambda value: {}
     prepare_forked_child: Callable[[], None] = lambda: None
     pool: Callable[[], PoolUse | None] = lambda: None
+    arena: Callable[[], Arena | None] = lambda: None
     # Counts of things that a healthy loop stops making, by the advice for when it does not.
     symptoms: Callable[[], Mapping[str, int]] = dict
     return_free_memory: Callable[[], None] = lambda: None

@@ -95,6 +95,10 @@ class HeapAdapter:
         """
         return ()
 
+    def rivals(self, value: object) -> Iterable[int]:
+        """The nodes that count as further owners of an array's memory, and so make writes copy."""
+        return ()
+
     def versioned(self, counter: int) -> Iterable[tuple[int, bool]]:
         """The nodes that share a version counter, and whether raising it breaks their own graph."""
         return ()

@@ -161,6 +161,8 @@ class Plan:
     # Objects within the target that get new memory. Whoever holds one of them sees that.
     refilled: list[object] = field(default_factory=list)
     causes: list[object] = field(default_factory=list)  # objects that make the library copy
+    # Arrays that it copies for the sake of their memory's other users: see `HeapAdapter.rivals`.
+    contested: list[object] = field(default_factory=list)
     # If it has no regions: the arrays that the write is about, where the target has others too.
     data: Sequence[object] = ()
     needs_sole_reference: bool = False
@@ -313,6 +315,9 @@ class WriteRules:
 
     # The children of one of its containers, by attribute, or by key and index.
     members_of: Callable[[Any, bool], Mapping[Any, object] | None] = lambda value, by: None
+    # An attribute of one of its models, as a part of that model: other paths from the model to it
+    # are the library's own bookkeeping. None for any other attribute.
+    part_of: Callable[[Any, str], Target | None] = lambda owner, name: None
     # Whether a method is the `__setattr__` or `__setitem__` of such a container.
     is_setter: Callable[[Any], bool] = lambda method: False
 

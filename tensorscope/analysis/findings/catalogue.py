@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensorscope.analysis.findings import allocators, arrays, fixes, roots, training
+from tensorscope.analysis.findings import allocators, arrays, fixes, roots, tracing, training
 from tensorscope.analysis.findings.fixes import Fix
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
 from tensorscope.analysis.ledger import numbers
@@ -119,6 +119,20 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         advice="call its cache_clear()",
         statement=f"{SUBJECT}.cache_clear()",
     ),
+    Gate(
+        "history",
+        role=Role.HISTORY,
+        cause="A History keeps its model: {size} is alive only through {where}. Models are in "
+        "cycles, so freeing them takes a collection.",
+        summary="History keeps {size} of models",
+        advice="keep history.history instead",
+        statement=f"{SUBJECT}.set_model(None)",
+        collect=True,
+    ),
+    tracing.sessions,
+    tracing.registered_gradients,
+    tracing.persistent_tapes,
+    tracing.retracing,
     training.orphaned_optimizers,
     Gate(
         "hook",

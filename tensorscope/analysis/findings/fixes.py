@@ -44,9 +44,14 @@ def run_on_each(trail: Trail, statement: str, cuts: Sequence[int]) -> Fix | None
 
 def replace_each(trail: Trail, hop_count: int, step: str) -> Fix | None:
     """Replace each object that the first hops lead to by what `step` makes of it."""
-    hops, last = trail.hops[:hop_count], trail.hops[hop_count - 1]
     value = step if SUBJECT in step else SUBJECT + step
-    if not step or not (hop_count == 1 or _is_assignable(last)):
+    return set_each(trail, hop_count, value) if step else None
+
+
+def set_each(trail: Trail, hop_count: int, value: str) -> Fix | None:
+    """The same for an expression, in which SUBJECT may stand for the object."""
+    hops, last = trail.hops[:hop_count], trail.hops[hop_count - 1]
+    if not (hop_count == 1 or _is_assignable(last)):
         return None
     if not last.varies:
         lines = _for_each(trail, hops, f"{SUBJECT} = {value}")

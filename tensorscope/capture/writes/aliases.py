@@ -6,6 +6,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from operator import methodcaller
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.ndarray import Arrays
@@ -61,6 +62,8 @@ class _WriteFacts:
         self._written_bytes = sum(each.nbytes or each.element_bytes for _, each, _ in regions)
         self._own = {heap.node(region.array) for region in regions}
         self._causes = [heap.node(cause) for cause in plan.causes]
+        for value in plan.contested:
+            self._causes += scene.gather(methodcaller("rivals", value))
         self._data = [heap.node(array) for array in plan.data]
         self._homes = [(heap.node(home), heap.node(target)) for home, target in plan.homes]
         for name in self._statement.own_names - self._scope.locals.keys():

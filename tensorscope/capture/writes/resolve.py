@@ -103,6 +103,8 @@ class Resolver:
                 return _derived(parent, target.attribute(name), f".{name}", node, obstacle)
             except LookupError:
                 owner = target.value
+        if part := RULES.part_of(owner, name):
+            return _derived(parent, part, f".{name}", node, None)
         value = lookup.stored_attribute(owner, name, ast.unparse(node))
         obstacle = lookup.obstacle_to_assigning(owner, name, is_item=False)
         return _stored(value, f".{name}", parent.chain, node, obstacle)

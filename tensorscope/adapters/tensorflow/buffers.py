@@ -1,0 +1,128 @@
+"""A node for each of TensorFlow's counted structs, and who accounts for its count."""
+
+from collections.abc import Iterator
+
+from tensorscope._native.writes.footprint import Footprint
+from tensorscope.adapters.base.scene import Scene
+from tensorscope.adapters.tensorflow.structs import Buffer, Structs
+from tensorscope.model.graph import HIDDEN, VIEW, Kind, Role
+
+PACKAGE = "tensorflow"
+_BUFFER = Kind("buffer", Role.STORAGE)
+_USES = HIDDEN | VIEW
+# From the argument of a borrowed buffer's deleter, which may be a DLPack tensor, to the lender.
+_LENDER_WIDTHS = (8, 8, 2)
+
+
+class Counted:
+    """A struct, with the references to it that nothing has accounted for."""
+
+    __slots__ = ("below", "buffer", "device", "is_resource", "node", "unexplained", "users")
+
+    def __init__(self, node: int, owners: int, buffer: Buffer | None = None, device: str = "cpu"):
+        self.node, self.unexplained = node, owners
+        self.buffer, self.device = buffer, device
+        self.below: Counted | None = None  # what it refers to in turn
+        self.is_resource = False
+        self.users: list[int] = []
+
+    def descend(self) -> Iterator["Counted"]:
+        """Itself, and all that lies below it."""
+        counted: Counted | None = self
+        while counted is not None:
+            yield counted
+            counted = counted.below
+
+
+class Buffers:
+    def __init__(self, scene: Scene, structs: Structs) -> None:
+        self._scene, self._heap, self._structs = scene, scene.heap, structs
+        self.known: dict[int, Counted] = {}  # by the struct's address
+        self._borrowed: list[tuple[Counted, Buffer]] = []
+
+    def add(self, address: int, owners: int, kind: Kind = _BUFFER) -> Counted:
+        """A struct that only refers to another."""
+        counted = self.known[address] = Counted(self._heap.virtual(kind), owners)
+        return counted
+
+    def use(self, node: int, counted: Counted, references: int = 1) -> None:
+        counted.unexplained -= references
+        counted.users.append(node)
+        self._heap.link(node, counted.node, "", _USES)
+
+    def stack(self, upper: Counted, lower: Counted, references: int = 1) -> None:
+        upper.below = lower
+        self.use(upper.node, lower, references)
+
+    def of(self, buffer: Buffer, device: str, at_least: int = 1) -> Counted:
+        """`at_least` stands in for a size that is unknown."""
+        heap, family = self._heap, buffer.family
+        counted = self.known.get(buffer.address)
+        if counted is not None:
+            return counted
+        owners = 0 if family == "scalar" else buffer.owners  # the others are the cache's
+        counted = Counted(heap.virtual(_BUFFER), owners, buffer, device)
+        self.known[buffer.address] = counted
+        if buffer.owns_memory:
+            origin = heap.origin(device, PACKAGE, buffer.nbytes > 0)
+            heap.own(counted.node, origin, buffer.data, buffer.nbytes or at_least)
+        elif family == "managed":
+            self._borrowed.append((counted, buffer))
+        elif root := self._structs.root_of(buffer):
+            self.stack(counted, self.of(root, device, at_least))
+        else:
+            raise LookupError("a slice is not laid out as expected")
+        return counted
+
+    def find_lenders(self) -> None:
+        """Call when all tensors have been read, since the lender may be one of them."""
+        while self._borrowed:
+            counted, buffer = self._borrowed.pop()
+            device, data = counted.device, buffer.data
+            deleter = self._scene.memory.word(buffer.address, 4)
+            owner = self._scene.find_owner(buffer.lender, device, data, deleter, _LENDER_WIDTHS)
+            self._scene.claim(
+                counted.node, device, data, buffer.nbytes, PACKAGE, exact=False, owner=owner
+            )
+
+    def owner_at(self, address: int, data: int, device: str) -> int | None:
+        """A buffer whose every reference is accounted for was only met by chance."""
+        buffer = self._structs.buffer(address)
+        if buffer is None or not 0 <= data - buffer.data < buffer.nbytes:
+            return None
+        if address in self.known and self.known[address].unexplained <= 0:
+            return None
+        counted = self.of(buffer, device)
+        counted.unexplained -= 1
+        return counted.node
+
+    def report_unexplained(self) -> None:
+        for counted in self.known.values():
+            if counted.unexplained > 0:
+                self._heap.add_unexplained(counted.node, counted.unexplained)
+
+    def spans(self) -> Iterator[tuple[Counted, int, int]]:
+        """Each struct that leads to data, with the address and size of the part that it covers."""
+        for counted in self.known.values():
+            buffer = next((each.buffer for each in counted.descend() if each.buffer), None)
+            if buffer is not None:
+                yield counted, buffer.data, buffer.nbytes
+
+    def lenders(self) -> Iterator[tuple[int, str, int, int]]:
+        for counted in self.known.values():
+            if counted.buffer is not None and self._heap.unexplained_count(counted.node):
+                yield counted.node, counted.device, counted.buffer.data, counted.buffer.nbytes
+
+    def views(self, device: str, low: int, high: int) -> Iterator[tuple[int, Footprint]]:
+        for counted, data, nbytes in self.spans():
+            *_, root = counted.descend()
+            # A function that has captured a variable's handle is meant to see its new values.
+            if (
+                not counted.is_resource
+                and root.device == device
+                and data < high
+                and low < data + nbytes
+            ):
+                for node in counted.users:
+                    if self._heap.object(node) is not None:
+                        yield node, Footprint(data, (), (), nbytes)

@@ -1,0 +1,122 @@
+"""Findings about libraries that trace: gradient tapes, piles of graphs, and global state."""
+
+from collections.abc import Iterator
+
+from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.expressions import write
+from tensorscope.analysis.findings import fixes
+from tensorscope.analysis.findings.fixes import Fix
+from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
+from tensorscope.analysis.ledger import numbers
+from tensorscope.analysis.trails import Trail
+from tensorscope.model.graph import BORROWED, Role
+from tensorscope.model.steps import SUBJECT, is_evaluable, is_item
+from tensorscope.model.units import format_bytes
+
+_CLEAR_SESSION = "import keras; keras.backend.clear_session()"
+
+
+def _behind(inquiry: Inquiry, role: Role) -> Iterator[Case]:
+    """The buffers that are alive only through nodes of one role."""
+    gates = inquiry.ledger.with_role(role)
+    if gates:
+        yield from inquiry.cases(inquiry.freed_by_cutting(inquiry.ledger.edges_from(gates)), gates)
+
+
+def sessions(inquiry: Inquiry) -> Iterator[Suspect]:
+    edges = inquiry.ledger.edges_from(inquiry.ledger.with_role(Role.SESSION))
+    for case in _behind(inquiry, Role.SESSION):
+        yield inquiry.suspect(
+            "global-state",
+            case,
+            cause=f"Keras' global state keeps {format_bytes(case.nbytes)} of models that nothing "
+            "else refers to. Clearing the session runs the collection that they need.",
+            summary="Keras' global state",
+            advice="call keras.backend.clear_session()",
+            fix=inquiry.proven([Fix([_CLEAR_SESSION], edges)], case),
+        )
+
+
+def registered_gradients(inquiry: Inquiry) -> Iterator[Suspect]:
+    """Only entries that keep a variable which nothing else has, since their graph is then dead."""
+    ledger = inquiry.ledger
+    entries = ledger.with_role(Role.REGISTERED)
+    if not entries:
+        return
+    orphans = ledger.surviving(ledger.edges_from(entries)).among(
+        ledger.with_role(Role.RESOURCE), False
+    )
+    stale = ledger.leading_to(orphans).among(entries)
+    behind = inquiry.freed_by_cutting(ledger.edges_from(stale))
+    for case in inquiry.cases(behind, stale):
+        code = inquiry.proven([_unregister(case.trails)], case)
+        yield inquiry.suspect(
+            "global-state",
+            case,
+            cause=f"TensorFlow's table of custom gradients keeps {format_bytes(case.nbytes)} of "
+            "variables from models that are gone. clear_session() does not empty it, and freeing "
+            "them takes a collection.",
+            summary="custom gradients keep dead models",
+            advice="trace each tf.custom_gradient once, or train in a child process",
+            fix=code and f"{code}\n{fixes.COLLECT}",
+        )
+
+
+def _unregister(trails: list[Trail]) -> Fix | None:
+    """The entries are all items of one dict in a module."""
+    first = trails[0]
+    module, *way, last = first.hops
+    is_plain = is_item(last.text) and all(is_evaluable(hop.text) for hop in way)
+    if first.named_holder.kind != "module" or not is_plain:
+        return None
+    graph, step_of = first.ledger.graph, first.ledger.heap.step
+    edges = [edge for trail in trails for edge in trail.edges_at(len(trail.hops) - 1)]
+    edges = [edge for edge in edges if graph.source(edge) == graph.source(first.edges[-1])]
+    # TensorFlow deletes the attribute through which its inner modules would be reached.
+    table = write(way, f"__import__('sys').modules[{module.text!r}]")
+    keys = ", ".join(sorted(step_of(edge)[1:-1] for edge in edges))
+    return Fix([f"list(map({table}.pop, [{keys}]));"], edges)
+
+
+def persistent_tapes(inquiry: Inquiry) -> Iterator[Suspect]:
+    for case in _behind(inquiry, Role.TAPE):
+        yield inquiry.suspect(
+            "persistent-tape",
+            case,
+            cause=f"The persistent tape at {case.where} keeps {format_bytes(case.nbytes)} for "
+            "further gradients, for as long as it exists.",
+            summary="a persistent tape",
+            advice="delete the tape after its last gradient()",
+            fix=inquiry.proven([_drop(trail) for trail in case.trails], case),
+        )
+
+
+def _drop(trail: Trail) -> Fix | None:
+    if len(trail.hops) == 1 and trail.named_holder.kind == "variable":
+        return Fix([fixes.delete([trail.named_holder])], trail.edges)
+    return fixes.set_each(trail, len(trail.hops), "None")
+
+
+def retracing(inquiry: Inquiry) -> Iterator[Suspect]:
+    """Graphs are mostly native, so the number of them decides and not their size."""
+    ledger, heap = inquiry.ledger, inquiry.heap
+    for cache in ledger.with_role(Role.TRACES):
+        nodes, edges = numbers([cache]), ledger.edges_from([cache])
+        holders = [each for each in ledger.holders_of(nodes) if each in heap.named_holders]
+        trails = [trail for holder in holders[:1] for trail in ledger.trails(nodes, holder)]
+        if not trails or trails[0].named_holder.kind == "module":
+            continue
+        behind = Reach(ledger.graph, nodes, BORROWED).among(inquiry.unblamed)
+        buffers = inquiry.freed_by_cutting(edges, behind)
+        nbytes = ledger.total(buffers) + heap.node_object_bytes[cache]
+        clear = fixes.run_on_each(trails[0], f"{SUBJECT}.clear()", edges)
+        yield inquiry.suspect(
+            "retracing",
+            Case(holders, buffers, nbytes, trails),
+            cause=f"`{trails[0].summary_of(-1)}` has piled up {heap.kind(cache)}, which keep at "
+            f"least {format_bytes(nbytes)}. Each new shape or Python value is traced again, so "
+            "pass tensors, or set reduce_retracing=True. Freeing the graphs takes a collection.",
+            summary=str(heap.kind(cache)),
+            advice="make the tf.function anew",
+            fix="\n".join([*clear.lines, fixes.COLLECT]) if clear else None,
+        )

@@ -1,0 +1,52 @@
+"""What depends on how the process starts: the context, the allocator, and Keras' back end."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+from looking import in_new_process
+
+
+def test_looking_and_tracking_leave_the_context_alone_and_need_no_onednn():
+    source = """
+        import tensorscope as ts
+        with ts.track() as run:
+            import tensorflow as tf
+            from tensorflow.python.eager import context
+            assert ts.snapshot().notes == ()
+            assert context._context is None or not context._context._initialized
+            before = run.kept_bytes
+            x = tf.ones([250_000])
+            print(ts.snapshot().buffers[0].site.line, run.kept_bytes - before)
+            del x
+            print(run.kept_bytes - before)
+    """
+    output = in_new_process(source, env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": "0"})
+    assert output.split() == ["9", "1000000", "0"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending", "verdict"), [("jax", "", "copies"), ("torch", ".value", "unknown")]
+)
+def test_keras_on_another_back_end(backend, ending, verdict):
+    if find_spec(backend) is None:
+        pytest.skip(f"needs {backend}")
+    source = """
+        import sys
+        sys.modules["tensorflow"] = None
+        import keras, tensorscope as ts
+        model = keras.Sequential([keras.Input((500,)), keras.layers.Dense(1000)])
+        model.compile("adam", "mse")
+        model.optimizer.build(model.trainable_variables)
+        snapshot = ts.snapshot()
+        assert snapshot.notes == (), snapshot.notes
+        for buffer in snapshot.buffers[:3]:
+            (path,) = snapshot.why(buffer).paths
+            print(path.expression, buffer.nbytes, buffer.exact)
+        bias = model.layers[0].bias
+        print(ts.inplace("bias.assign_add(1)").verdict)
+    """
+    *lines, last = in_new_process(source, env={**os.environ, "KERAS_BACKEND": backend}).splitlines()
+    names = ["layers[0].kernel", "optimizer.variables[2]", "optimizer.variables[3]"]
+    assert sorted(lines) == [f"model.{name}{ending} 2000000 True" for name in names]
+    assert last == verdict
