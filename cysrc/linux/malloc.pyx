@@ -28,7 +28,9 @@ cdef void* of_malloc(const char* name) noexcept:
     """A function of the library that provides malloc, and not of one's private allocator."""
     cdef Dl_info provider, owner
     cdef void* function = dlsym(RTLD_DEFAULT, name)
-    if function and dladdr(dlsym(RTLD_DEFAULT, "malloc"), &provider) and dladdr(function, &owner):
+    # In Debian's Python, which is not relocatable, the address of malloc itself is that of a stub.
+    cdef void* sibling = dlsym(RTLD_DEFAULT, "malloc_usable_size")
+    if function and dladdr(sibling, &provider) and dladdr(function, &owner):
         return function if provider.dli_fbase == owner.dli_fbase else NULL
     return NULL
 

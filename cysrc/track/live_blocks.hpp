@@ -66,7 +66,7 @@ class LiveBlocks {
         if (!data || !wants(nbytes)) return;
         if (may_hold(data)) displace(key_of(data), nbytes, library);
         try {
-            insert({key_of(data), nbytes, ++last_serial_, sites_.current(), library});
+            insert({key_of(data), nbytes, ++last_serial_, site_for(library), library});
         } catch (const std::bad_alloc&) {
             for (Account* account : accounts_) ++account->totals.lost;
         }
@@ -91,6 +91,22 @@ class LiveBlocks {
         const Guard guard(lock_);
         const Block* block = blocks_.find(key_of(data));
         return block ? block->serial : 0;
+    }
+
+    // Between these, the calling thread waits for TensorFlow's own threads, which have no Python
+    // stack. What they allocate gets its line, unless several threads are waiting.
+    void begin_waiting() noexcept {
+        const Guard guard(lock_);
+        try {
+            awaited_at_ = waiting_++ || accounts_.empty() ? 0 : sites_.current();
+        } catch (const std::bad_alloc&) {
+        }
+    }
+
+    void end_waiting() noexcept {
+        const Guard guard(lock_);
+        --waiting_;
+        awaited_at_ = 0;
     }
 
     // Allocations are recorded while any account is open. Frees always are.
@@ -162,6 +178,7 @@ class LiveBlocks {
         std::vector<SiteId> in_use;
         blocks_.for_each([&](uint64_t, const Block& block) { in_use.push_back(block.site); });
         for (Account* account : accounts_) account->sweep(in_use);
+        if (awaited_at_) in_use.push_back(awaited_at_);
         return in_use;
     }
 
@@ -185,6 +202,11 @@ class LiveBlocks {
 
     static uintptr_t key_of(const void* data) { return ~reinterpret_cast<uintptr_t>(data); }
     static size_t bucket_of(uintptr_t key) { return hash_bits(key, kOccupancyBits); }
+
+    SiteId site_for(Library library) {
+        const bool is_awaited = library == kTensorFlow && awaited_at_;
+        return is_awaited && !sites_.has_stack() ? awaited_at_ : sites_.current();
+    }
 
     Py_ALWAYS_INLINE inline void insert(const Block& block) {
         blocks_[block.key] = block;
@@ -230,6 +252,8 @@ class LiveBlocks {
     FlatMap<Block> blocks_;
     std::vector<Account*> accounts_;
     SiteTable sites_;
+    size_t waiting_ = 0;
+    SiteId awaited_at_ = 0;
 };
 
 // Only recorder.pyx includes this file.

@@ -30,6 +30,8 @@ class SiteTable {
         return known.site;
     }
 
+    bool has_stack() const { return reads_frames_ && ts_innermost_call().frame; }
+
     // The caches are keyed by the addresses of code objects, which IPython recycles with every
     // statement. So call this whenever any code object dies.
     void invalidate() noexcept { epoch_.fetch_add(1, std::memory_order_relaxed); }

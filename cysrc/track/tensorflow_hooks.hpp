@@ -24,7 +24,8 @@ struct TensorFlowAllocation {
 
     static void* hook(void* self, size_t alignment, size_t nbytes, Rest... rest) {
         void* data = next(self, alignment, nbytes, rest...);
-        const bool is_new = LiveBlocks::instance.wants(nbytes) && !LiveBlocks::instance.serial_of(data);
+        LiveBlocks& live = LiveBlocks::instance;
+        const bool is_new = live.wants(nbytes) && !live.serial_of(data);
         return is_new ? allocated(data, nbytes, kTensorFlow) : data;
     }
 };
@@ -36,6 +37,19 @@ struct TensorFlowRelease {
     static void hook(void* self, void* data, Rest... rest) {
         freeing(data);
         next(self, data, rest...);
+    }
+};
+
+// The C API's TFE_Execute, through which Python runs each op and each traced function.
+struct TensorFlowExecution {
+    static inline void (*next)(void*, void*, int*, void*);
+
+    static void hook(void* operation, void* results, int* count, void* status) {
+        struct Waiting {
+            Waiting() { LiveBlocks::instance.begin_waiting(); }
+            ~Waiting() { LiveBlocks::instance.end_waiting(); }
+        } waiting;
+        next(operation, results, count, status);
     }
 };
 
@@ -54,6 +68,7 @@ inline std::vector<Method> tensorflow_methods() {
         method<TensorFlowAllocation<1, const void*>>("alloc with attributes"),
         method<TensorFlowAllocation<2>>("new"),
         method<TensorFlowAllocation<3, const void*>>("new with attributes"),
+        method<TensorFlowExecution>("execute"),
     };
 }
 

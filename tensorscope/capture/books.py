@@ -53,7 +53,8 @@ class Reading:
     @property
     def allocated(self) -> int:
         """The bytes that malloc and Python have handed out, touched or not."""
-        return (self.malloc.used if self.malloc else 0) + self.small.used
+        spare = sum(_size(each.regions) - _size(each.live_blocks) for each in self.arenas)
+        return (self.malloc.used - spare if self.malloc else 0) + self.small.used
 
     @property
     def in_use(self) -> int:
@@ -146,6 +147,10 @@ class Reading:
         room = self._beside_buffers(plain, buffers) - sum(self.small)
         # A buffer without an address, such as an image, is most likely among these.
         return max(in_heaps + max(min(mapped, room), 0) - buffers.resident[-1], 0)
+
+
+def _size(ranges: Iterable[tuple[int, int]]) -> int:
+    return sum(end - start for start, end in ranges)
 
 
 def _idle_bytes(arena: Arena) -> int:

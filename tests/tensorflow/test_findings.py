@@ -42,7 +42,7 @@ CASES = [
     (
         "history",
         4,
-        MODEL + "runs = [build().fit(x, y, verbose=0) for _ in 'ab']",
+        MODEL + "runs = [(model := build()).fit(x, y, verbose=0) for _ in 'abc']",
         "assert runs[0].history['loss']",
     ),
     ("global-state", 2, MODEL + INTERRUPTED, ""),

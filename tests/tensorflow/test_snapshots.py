@@ -3,6 +3,8 @@
 import gc
 import random
 import threading
+import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -108,6 +110,33 @@ def test_a_tape_that_is_recording_holds_what_a_custom_gradient_closes_over(run):
         assert list(map(str, only_buffer(namespace, MB)[1].holders)) == ["tape"]
     finally:
         run("tape.__exit__(None, None, None)")
+
+
+def test_what_a_pipeline_keeps_is_under_its_variable(run):
+    namespace = run("""
+        def rows(): return tf.data.Dataset.range(40).map(lambda n: tf.fill([1250], n))
+        cached, batches = rows().cache(), rows().batch(10).cache().shuffle(2)
+        for _ in cached: pass
+        for last in batches: pass
+        shuffled = iter(rows().shuffle(30)); next(shuffled)
+        begun = iter(rows().cache()); [next(begun) for _ in range(5)]
+        ahead = iter(rows().prefetch(20)); next(ahead)
+        mapped = iter(rows().map(lambda row: row + 1, num_parallel_calls=8)); next(mapped)
+        del _
+    """)
+    time.sleep(0.5)  # for the queues to fill
+    snapshot = look(namespace)
+    rows = Counter()
+    for buffer in snapshot.buffers:
+        rows.update(dict.fromkeys(map(str, buffer.holders), buffer.nbytes // 10_000))
+    assert (rows["cached"], rows["batches"], rows["last"]) == (40, 40, 10)
+    assert rows["shuffled"] >= 29  # TensorFlow may add a prefetch of its own
+    assert rows["begun"] >= 5
+    assert rows["ahead"] >= 20
+    assert rows["mapped"] >= 8
+    assert snapshot.freed_by("last") < 10_000
+    assert any(path.endswith(".<shuffle buffer>[0]") for path in paths(snapshot, "shuffled"))
+    assert all("native" not in map(str, each.holders) for each in snapshot.buffers[:100])
 
 
 def test_refs_gives_the_native_counts(run):

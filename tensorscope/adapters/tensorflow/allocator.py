@@ -52,7 +52,13 @@ def slots() -> dict[str, Sequence[Slot]]:
     get_allocator = library["_ZN3tsl18cpu_allocator_baseEv"]
     get_allocator.restype = ctypes.c_void_p
     allocator = get_allocator()
-    return {name: [_elf.method_slot(allocator, index)] for name, index in entries.items()}
+    hooked: dict[str, Sequence[Slot]] = {
+        name: [_elf.method_slot(allocator, index)] for name, index in entries.items()
+    }
+    # Without this one, what TensorFlow's own threads allocate has a cell but no line.
+    if calls := _elf.import_slots("TFE_Execute", "pywrap_tensorflow"):
+        hooked["execute"] = calls
+    return hooked
 
 
 def allocate(nbytes: int) -> object:

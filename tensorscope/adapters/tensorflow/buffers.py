@@ -1,6 +1,6 @@
 """A node for each of TensorFlow's counted structs, and who accounts for its count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.scene import Scene
@@ -17,13 +17,13 @@ _LENDER_WIDTHS = (8, 8, 2)
 class Counted:
     """A struct, with the references to it that nothing has accounted for."""
 
-    __slots__ = ("below", "buffer", "device", "is_resource", "node", "unexplained", "users")
+    __slots__ = ("below", "buffer", "device", "is_resource", "is_vouched", "node", "unexplained", "users")
 
     def __init__(self, node: int, owners: int, buffer: Buffer | None = None, device: str = "cpu"):
         self.node, self.unexplained = node, owners
         self.buffer, self.device = buffer, device
         self.below: Counted | None = None  # what it refers to in turn
-        self.is_resource = False
+        self.is_resource = self.is_vouched = False
         self.users: list[int] = []
 
     def descend(self) -> Iterator["Counted"]:
@@ -32,6 +32,11 @@ class Counted:
         while counted is not None:
             yield counted
             counted = counted.below
+
+    def vouch(self) -> None:
+        """Take every reference to it, and to what lies below it, as accounted for."""
+        for each in self.descend():
+            each.is_vouched = True
 
 
 class Buffers:
@@ -74,6 +79,16 @@ class Buffers:
             raise LookupError("a slice is not laid out as expected")
         return counted
 
+    def keep_in(self, store: int, buffers: Iterable[Buffer]) -> None:
+        """For elements of tf.data, which are on the host, and which its threads pass around."""
+        for position, buffer in enumerate(buffers):
+            if self._structs.root_of(buffer) is None:  # it has been freed meanwhile
+                continue
+            counted = self.of(buffer, "cpu")
+            counted.users.append(store)
+            self._heap.link(store, counted.node, "", HIDDEN, position)
+            counted.vouch()
+
     def find_lenders(self) -> None:
         """Call when all tensors have been read, since the lender may be one of them."""
         while self._borrowed:
@@ -98,7 +113,7 @@ class Buffers:
 
     def report_unexplained(self) -> None:
         for counted in self.known.values():
-            if counted.unexplained > 0:
+            if counted.unexplained > 0 and not counted.is_vouched:
                 self._heap.add_unexplained(counted.node, counted.unexplained)
 
     def spans(self) -> Iterator[tuple[Counted, int, int]]:
@@ -114,6 +129,7 @@ class Buffers:
                 yield counted.node, counted.device, counted.buffer.data, counted.buffer.nbytes
 
     def views(self, device: str, low: int, high: int) -> Iterator[tuple[int, Footprint]]:
+        structs = {counted.node for counted in self.known.values()}
         for counted, data, nbytes in self.spans():
             *_, root = counted.descend()
             # A function that has captured a variable's handle is meant to see its new values.
@@ -124,5 +140,5 @@ class Buffers:
                 and low < data + nbytes
             ):
                 for node in counted.users:
-                    if self._heap.object(node) is not None:
+                    if node not in structs:
                         yield node, Footprint(data, (), (), nbytes)

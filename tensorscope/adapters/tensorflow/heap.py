@@ -8,10 +8,12 @@ from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import is_instance, stored_attributes
 from tensorscope.adapters.tensorflow import access, functions, probe
+from tensorscope.adapters.tensorflow.buffers import PACKAGE
 from tensorscope.adapters.tensorflow.kinds import Kinds
 from tensorscope.adapters.tensorflow.shapes import Shapes
 from tensorscope.adapters.tensorflow.tapes import Tapes
 from tensorscope.adapters.tensorflow.tensors import Tensors
+from tensorscope.model.findings import Holder
 from tensorscope.model.graph import Kind, Role
 
 
@@ -51,6 +53,17 @@ class TensorFlowAdapter(HeapAdapter):
 
     def add_roots(self) -> None:
         functions.describe_custom_gradients(self.scene)
+        # Every tensor refers to the context, and every dataset and trace to the default graph.
+        graphs = access.internal("framework.ops", "_default_graph_stack")
+        shared = {
+            "<the eager context>": access.internal("eager.context", "_context"),
+            "<the default graph>": getattr(graphs, "_global_default_graph", None),
+        }
+        heap, holder = self.scene.heap, self.scene.holder(Holder("module", PACKAGE))
+        for step, value in shared.items():
+            if value is not None:
+                heap.anchor(heap.node(value), holder)
+                heap.link(holder, heap.node(value), step)
 
     def connect(self) -> None:
         if self._tensors:

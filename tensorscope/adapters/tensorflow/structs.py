@@ -97,7 +97,7 @@ class Structs:
 
     def __init__(self, memory: Memory, offsets: Offsets) -> None:
         self.memory, self.offsets = memory, offsets
-        self._classes = Classes(memory)
+        self.classes = Classes(memory)
         self._buffer_classes: dict[int, BufferClass | None] = {}
         self._var_word = 0  # where the last ResourceHandle had its Var
 
@@ -116,7 +116,7 @@ class Structs:
             address, _BUFFER_WORDS
         )
         if vtable not in self._buffer_classes:
-            self._buffer_classes[vtable] = _classify(self._classes.with_vtable(vtable))
+            self._buffer_classes[vtable] = _classify(self.classes.with_vtable(vtable))
         cls = self._buffer_classes[vtable]
         if cls is None or not 0 < count < MOST_OWNERS:
             return None
@@ -146,7 +146,7 @@ class Structs:
         if not self._var_word:
             self._var_word = self._find_var_word(words)
         address = words[self._var_word] if self._var_word else 0
-        return self._read_var(address) if self._classes.of(address) == _VAR else None
+        return self._read_var(address) if self.classes.of(address) == _VAR else None
 
     def _find_var_word(self, words: list[int]) -> int:
         """A handle ends with a vector of shapes, an optional stack trace, and its resource.
@@ -156,7 +156,7 @@ class Structs:
         triples = enumerate(zip(words, words[1:], words[2:], strict=False), 3)
         vectors = (after for after, (a, b, c) in triples if _PAGE < a < b <= c < a + _PAGE)
         start = next(vectors, len(words))
-        names = dict(enumerate(map(self._classes.of, words[start:][:_TAIL_WORDS]), start))
+        names = dict(enumerate(map(self.classes.of, words[start:][:_TAIL_WORDS]), start))
         trace = max((index for index, name in names.items() if "StackTrace" in name), default=0)
         found = [index for index, name in names.items() if name and index > trace]
         return found[0] if found and names[found[0]] == _VAR and (trace or len(found) == 1) else 0
@@ -165,7 +165,7 @@ class Structs:
         """Its weak references, `is_initialized`, `copy_on_read_mode`, a mutex, and its Tensor."""
         _, count, weak, flags, *rest = self.memory.words(address, _VAR_WORDS)
         is_plausible = 0 < count < MOST_OWNERS and not flags & 0xFEFE
-        if not is_plausible or "WeakRefData" not in self._classes.of(weak):
+        if not is_plausible or "WeakRefData" not in self.classes.of(weak):
             return None
         # The mutex is one word or two. What precedes a Tensor's buffer is its number of elements.
         for elements, word in pairwise(rest[TENSOR_WORDS - 1 :]):

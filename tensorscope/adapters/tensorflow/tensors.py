@@ -1,5 +1,6 @@
 """Link tensors, variables and NumPy's views of them to their buffers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tensorscope._native.heap.memory import trusted_word
@@ -8,9 +9,10 @@ from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.tensorflow import access
 from tensorscope.adapters.tensorflow.buffers import Buffers, Counted
 from tensorscope.adapters.tensorflow.kinds import Kinds
+from tensorscope.adapters.tensorflow.pipelines import Pipelines, Store
 from tensorscope.adapters.tensorflow.shapes import Shapes
 from tensorscope.adapters.tensorflow.structs import COUNT_WORD, Buffer, Structs
-from tensorscope.model.graph import Kind, Role
+from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
 
 _HANDLE = Kind("a variable's handle", Role.RESOURCE)
 _VIEW_BASE = Kind("tensor", Role.STORAGE)
@@ -21,6 +23,7 @@ class Tensors:
         self._scene, self._heap, self._structs = scene, scene.heap, structs
         self.buffers = Buffers(scene, structs)
         self._kinds, self._shapes = Kinds(), Shapes(scene)
+        self._pipelines = Pipelines(structs)
         devices = set(map(access.device_named, access.started_devices()))
         self._is_all_host = devices == {"cpu"}
         self._behind: dict[int, Counted] = {}  # by the node of a tensor or variable
@@ -38,14 +41,16 @@ class Tensors:
         if buffer is None:
             return self._shapes.read_tensor(node, tensor)
         if buffer.family == "opaque":
-            return None
+            return self._add_stores(node, self._pipelines.of_dataset(buffer))
+        if buffer.family == "scalar" and not buffer.nbytes:
+            return None  # one short string would turn every total that has it into a bound
 
         device = "cpu" if self._is_all_host else access.device_named(tensor.backing_device)
         if buffer.family == "resource":
             device = "cpu" if self._is_all_host else access.device_named(tensor.device)
             counted, kind = self._resource(buffer, device), _HANDLE
             if counted is None:
-                return None
+                return self._add_stores(node, self._pipelines.of_iterator(buffer))
         else:
             kind = self._kinds.of(tensor)
             counted = self.buffers.of(buffer, device, kind.nbytes)
@@ -59,6 +64,13 @@ class Tensors:
         self.buffers.use(node, counted, references)
         self._behind[node] = counted
         return None
+
+    def _add_stores(self, node: int, stores: Iterable[Store]) -> None:
+        for name, buffers in stores:
+            if buffers:
+                store = self._heap.virtual(Kind(name, Role.STORE))
+                self._heap.link(node, store, f".<{name}>", HIDDEN | INFERRED)
+                self.buffers.keep_in(store, buffers)
 
     def _shared_handle(self, address: int, owners: int, below: Counted, uses: int) -> Counted:
         if address not in self.buffers.known:
@@ -106,10 +118,8 @@ class Tensors:
             self.buffers.use(node, self.buffers.of(buffer, "cpu"))
 
     def vouch_for(self, tensor: object) -> None:
-        """Take every reference to a tensor's structs as accounted for."""
-        counted = self._behind.get(self._heap.node(tensor))
-        for each in counted.descend() if counted else ():
-            each.unexplained = 0
+        if counted := self._behind.get(self._heap.node(tensor)):
+            counted.vouch()
 
     def rivals_of(self, variable: object) -> list[int]:
         """The nodes that refer to a variable's buffer, or to its root, other than through it."""

@@ -120,7 +120,7 @@ class Approaches:
         owners, reverse = [self.graph.source(edge)], self.ledger.reverse
         if is_item(self.heap.step(edge)):
             owners = [reverse.target(each) for each in reverse.edges(owners[0])]
-        return any(self.heap.kind(owner).role in (Role.ARRAY, Role.TABLE) for owner in owners)
+        return any(self.heap.kind(owner).role.is_array for owner in owners)
 
     def _edges_from(self, node: int, *steps: str) -> list[int]:
         return [edge for edge in self.graph.edges(node) if self.heap.step(edge) in steps]
