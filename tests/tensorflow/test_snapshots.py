@@ -67,6 +67,17 @@ def test_memory_that_libraries_pass_around_counts_once(run):
     assert snapshot.freed_by("first", "raw", "same", "again") < MB
 
 
+def test_a_tensor_that_took_an_arrays_memory_holds_that_array(run):
+    """`tf.constant` does that with its own copy, whenever that happens to be aligned."""
+    namespace = run("""
+        from tensorflow.python.framework.ops import EagerTensor
+        raw = np.ones(1_000_000, "uint8")
+        tensor = EagerTensor(raw[-raw.ctypes.data % 64 :][:64], "/device:CPU:0")
+        del raw
+    """)
+    assert list(map(str, only_buffer(namespace, MB)[1].holders)) == ["tensor"]
+
+
 def test_paths_read_as_a_keras_user_writes_them(run):
     namespace = run("""
         class Tower(keras.Model):

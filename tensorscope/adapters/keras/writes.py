@@ -24,14 +24,19 @@ from tensorscope.adapters.tensorflow import writes as tensorflow
 from tensorscope.model.writes import Undecided
 
 
+def _backend_name() -> object:
+    return loaded("keras.src.backend.config", "_BACKEND")
+
+
 def target_for(value: Any) -> Target | None:
-    return _Variable(value) if is_instance(value, variable_class()) else None
+    base = variable_class()
+    return _Variable(value) if base and is_instance(value, base) else None
 
 
 def part_of(owner: Any, name: str) -> Target | None:
     """On torch a layer is a module, whose parts torch's rules find."""
-    is_on_torch = loaded("keras.src.backend.config", "_BACKEND") == "torch"
-    if is_on_torch or not is_instance(owner, keras_class("Layer")):
+    base = keras_class("Layer")
+    if _backend_name() == "torch" or base is None or not is_instance(owner, base):
         return None
     require_plain_attributes(owner)
     if name == "layers" and layers_of(owner):
@@ -68,9 +73,8 @@ class _Variable(Target):
 
     def _backend(self) -> Target | None:
         """None unless that is TensorFlow."""
-        is_loaded = loaded("keras.src.backend.config", "_BACKEND") == "tensorflow"
         stored = stored_attributes(self.value).get("_value")
-        return tensorflow.target_for(stored) if is_loaded else None
+        return tensorflow.target_for(stored) if _backend_name() == "tensorflow" else None
 
     def attribute(self, name: str) -> object:
         backend = self._backend() if name == "value" else None
@@ -98,7 +102,7 @@ class _Variable(Target):
             require_inherited(self.value, variable_class(), *tensorflow.DENSE_WRITES)
         self._require_no_scope()
         backend = self._backend()
-        if loaded("keras.src.backend.config", "_BACKEND") == "jax":
+        if _backend_name() == "jax":
             plan = Plan().add("copies", "JAX arrays are immutable: the variable gets a new one")
         elif backend is None:
             raise Undecided("on this back end, ask about the write to the variable's `.value`")

@@ -1,10 +1,11 @@
 """A node for each of TensorFlow's counted structs, and who accounts for its count."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.scene import Scene
-from tensorscope.adapters.tensorflow.structs import Buffer, Structs
+from tensorscope.adapters.tensorflow.structs import DELETER_WORD, Buffer, Structs
 from tensorscope.model.graph import HIDDEN, VIEW, Kind, Role
 
 PACKAGE = "tensorflow"
@@ -14,17 +15,18 @@ _USES = HIDDEN | VIEW
 _LENDER_WIDTHS = (8, 8, 2)
 
 
+@dataclass(slots=True)
 class Counted:
     """A struct, with the references to it that nothing has accounted for."""
 
-    __slots__ = ("below", "buffer", "device", "is_resource", "is_vouched", "node", "unexplained", "users")
-
-    def __init__(self, node: int, owners: int, buffer: Buffer | None = None, device: str = "cpu"):
-        self.node, self.unexplained = node, owners
-        self.buffer, self.device = buffer, device
-        self.below: Counted | None = None  # what it refers to in turn
-        self.is_resource = self.is_vouched = False
-        self.users: list[int] = []
+    node: int
+    unexplained: int
+    buffer: Buffer | None = None
+    device: str = "cpu"
+    below: "Counted | None" = None  # what it refers to in turn
+    users: list[int] = field(default_factory=list)
+    is_resource: bool = False
+    is_vouched: bool = False
 
     def descend(self) -> Iterator["Counted"]:
         """Itself, and all that lies below it."""
@@ -94,7 +96,7 @@ class Buffers:
         while self._borrowed:
             counted, buffer = self._borrowed.pop()
             device, data = counted.device, buffer.data
-            deleter = self._scene.memory.word(buffer.address, 4)
+            deleter = self._scene.memory.word(buffer.address, DELETER_WORD)
             owner = self._scene.find_owner(buffer.lender, device, data, deleter, _LENDER_WIDTHS)
             self._scene.claim(
                 counted.node, device, data, buffer.nbytes, PACKAGE, exact=False, owner=owner

@@ -18,7 +18,8 @@ from tensorscope.adapters.base.pointers import Route
 from tensorscope.adapters.tensorflow.classes import Classes
 
 COUNT_WORD = 1
-ALLOCATOR_WORD = 3
+ALLOCATOR_WORD = 3  # of a buffer that TensorFlow allocated
+DELETER_WORD = 4  # of a managed one
 # A Tensor is two words of packed shape and dtype, its number of elements, and its buffer.
 TENSOR_WORDS = 4
 MOST_OWNERS = 1 << 28  # a count beyond this was read from freed memory

@@ -66,7 +66,8 @@ def defines(function: Any) -> bool:
 def target_for(value: Any) -> Target | None:
     if type(value) is access.tensor_type():
         return _TensorTarget(value)
-    return VariableTarget(value) if is_instance(value, access.variable_type()) else None
+    base = access.variable_type()
+    return VariableTarget(value) if base and is_instance(value, base) else None
 
 
 class _TensorTarget(Target):
