@@ -22,9 +22,9 @@ def main():
     for name, (count, make) in SHAPES.items():
         namespace.clear()
         gc.collect()
-        empty = seconds(lambda: ts.snapshot(namespace))
+        empty = seconds(lambda: ts.snapshot(namespace, deep=False))
         namespace["values"] = [make(seed) for _ in range(count)]
-        full = seconds(lambda: ts.snapshot(namespace))
+        full = seconds(lambda: ts.snapshot(namespace, deep=False))
         each = (full - empty) / count * 1e6
         print(f"{name}: {each:.1f} µs each, on top of {empty:.2f} s ({count:,} of them)")
 

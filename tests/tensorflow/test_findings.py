@@ -55,7 +55,7 @@ CASES = [
 
 def findings_of(namespace):
     gc.collect()
-    return ts.snapshot(namespace).findings
+    return ts.snapshot(namespace, deep=False).findings
 
 
 @pytest.mark.parametrize(("kind", "megabytes", "source", "afterwards"), CASES)

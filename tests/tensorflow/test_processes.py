@@ -13,11 +13,11 @@ def test_looking_and_tracking_leave_the_context_alone_and_need_no_onednn():
         with ts.track() as run:
             import tensorflow as tf
             from tensorflow.python.eager import context
-            assert ts.snapshot().notes == ()
+            assert ts.snapshot(deep=False).notes == ()
             assert context._context is None or not context._context._initialized
             before = run.kept_bytes
             x = tf.ones([250_000])
-            print(ts.snapshot().buffers[0].site.line, run.kept_bytes - before)
+            print(ts.snapshot(deep=False).buffers[0].site.line, run.kept_bytes - before)
             del x
             print(run.kept_bytes - before)
     """
@@ -38,7 +38,7 @@ def test_keras_on_another_back_end(backend, ending, verdict):
         model = keras.Sequential([keras.Input((500,)), keras.layers.Dense(1000)])
         model.compile("adam", "mse")
         model.optimizer.build(model.trainable_variables)
-        snapshot = ts.snapshot()
+        snapshot = ts.snapshot(deep=False)
         assert snapshot.notes == (), snapshot.notes
         for buffer in snapshot.buffers[:3]:
             (path,) = snapshot.why(buffer).paths

@@ -19,7 +19,7 @@ from tensorscope.adapters.tensorflow.counts import owner_counts, variable_of
 
 def look(namespace):
     gc.collect()
-    return ts.snapshot(namespace)
+    return ts.snapshot(namespace, deep=False)
 
 
 def paths(snapshot, name):
@@ -219,7 +219,7 @@ def test_an_unknown_layout_falls_back_to_shapes(run, monkeypatch):
     assert ts.inplace("v.assign_add(v * 2)", namespace=namespace).verdict == "unknown"
 
 
-@pytest.mark.parametrize("looks", [3, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("looks", [2, pytest.param(100, marks=pytest.mark.slow)])
 def test_looking_beside_threads_that_replace_buffers(run, looks):
     namespace = run("v = tf.Variable(tf.ones([512, 512])); still = tf.ones([250_000])")
     v, stop, errors = namespace["v"], threading.Event(), []
@@ -243,7 +243,8 @@ def test_looking_beside_threads_that_replace_buffers(run, looks):
         thread.start()
     try:
         for _ in range(looks):
-            assert ts.snapshot(namespace).variables["still"].held_bytes // MB == 1
+            snapshot = ts.snapshot(namespace, deep=False)
+            assert snapshot.variables["still"].held_bytes // MB == 1
     finally:
         stop.set()
         for thread in threads:

@@ -158,8 +158,9 @@ class Structs:
         vectors = (after for after, (a, b, c) in triples if _PAGE < a < b <= c < a + _PAGE)
         start = next(vectors, len(words))
         names = dict(enumerate(map(self.classes.of, words[start:][:_TAIL_WORDS]), start))
-        trace = max((index for index, name in names.items() if "StackTrace" in name), default=0)
-        found = [index for index, name in names.items() if name and index > trace]
+        traces = [index for index, name in names.items() if "StackTrace" in name]
+        trace = min(traces, default=0)
+        found = [index for index in names if names[index] and index > trace and index not in traces]
         return found[0] if found and names[found[0]] == _VAR and (trace or len(found) == 1) else 0
 
     def _read_var(self, address: int) -> Variable | None:
