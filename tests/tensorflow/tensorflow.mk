@@ -6,7 +6,7 @@ TENSORFLOW_VENV ?= build/stacks/tensorflow
 
 .PHONY: test-tensorflow test-old-tensorflow
 
-test-tensorflow: setup-test ## Test TensorFlow and Keras
+test-tensorflow: setup-test ## Test TensorFlow and Keras; PYTEST_FLAGS="-m slow" runs the rest
 	@$(PYTHON) -m venv --without-pip $(TENSORFLOW_VENV)
 	@$(PYTHON) -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(echo $(TENSORFLOW_VENV)/lib/python*/site-packages)/main.pth"

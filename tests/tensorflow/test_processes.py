@@ -26,7 +26,8 @@ def test_looking_and_tracking_leave_the_context_alone_and_need_no_onednn():
 
 
 @pytest.mark.parametrize(
-    ("backend", "ending", "verdict"), [("jax", "", "copies"), ("torch", ".value", "unknown")]
+    ("backend", "ending", "verdict"),
+    [("jax", "", "copies"), pytest.param("torch", ".value", "unknown", marks=pytest.mark.slow)],
 )
 def test_keras_on_another_back_end(backend, ending, verdict):
     if find_spec(backend) is None:

@@ -179,6 +179,7 @@ def test_looking_runs_no_op_and_changes_no_count(run):
     assert [owner_counts(namespace[name]) for name in "vt"] == before
 
 
+@pytest.mark.slow
 def test_stale_pointers_never_lead_to_another_variable():
     """Each handle lies in memory that others have used, and is the first that its reader sees."""
     variables, sizes = [], random.Random(0)
