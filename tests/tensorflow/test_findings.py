@@ -45,6 +45,7 @@ CASES = [
         MODEL + "runs = [(model := build()).fit(x, y, verbose=0) for _ in 'abc']",
         "assert runs[0].history['loss']",
     ),
+    ("history", 2, MODEL + CUSTOM_GRADIENT.replace("\nbuild", "\nkept = build"), ""),
     ("global-state", 2, MODEL + INTERRUPTED, ""),
     ("global-state", 2, MODEL + CUSTOM_GRADIENT, STILL_DIFFERENTIABLE),
     ("persistent-tape", 2, TAPE + "tape = record()", "assert 'tape' not in globals()"),

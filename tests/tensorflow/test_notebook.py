@@ -38,7 +38,9 @@ def test_four_models_and_a_cached_dataset(kernel):
     kernel.run("before = ts.snapshot(deep=True)", MODELS, "after = ts.snapshot(deep=True)")
     growth = kernel.value("{k: n - before.breakdown[k] for k, n in after.breakdown.items()}")
     native = kernel.value("{name: each.native_bytes for name, each in after.variables.items()}")
-    named = kernel.value("after.freed_by('x', 'y', 'ds', 'histories', 'model')")
+    named = kernel.value(
+        "sum(b.nbytes for b in after.buffers if any(h.kind == 'variable' for h in b.holders))"
+    )
     named += native["histories"] + native["ds"]
     total = sum(growth.values())
     in_use = total - growth["free"] - growth["files"]

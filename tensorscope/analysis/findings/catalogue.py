@@ -33,7 +33,6 @@ class Gate:
     statement: str | None = None  # opens one gate, for which SUBJECT stands
     releases: tuple[str, ...] = ()  # or the kinds for %free that open them all
     collect: bool = False  # whether what lies behind is usually in a cycle
-    is_harmless: bool = False  # so that the fix may also open gates that keep nothing
 
     def __call__(self, inquiry: Inquiry) -> Iterator[Suspect]:
         ledger = inquiry.ledger
@@ -65,14 +64,7 @@ class Gate:
             cuts = [edge for edge in inquiry.ledger.edges_from(trail.members) if edge in edges]
             return fixes.run_on_each(trail, self.statement, cuts) if self.statement else None
 
-        trails = case.trails
-        if self.is_harmless:
-            ledger = inquiry.ledger
-            gates = numbers(dict.fromkeys(map(ledger.graph.source, edges)))
-            trails = [
-                trail for each in case.holders for trail in ledger.trails(gates, each, stops=gates)
-            ]
-        code = inquiry.proven([open_gates(trail) for trail in trails], case)
+        code = inquiry.proven([open_gates(trail) for trail in case.trails], case)
         return f"{code}\n{fixes.COLLECT}" if code and self.collect else code
 
 
@@ -127,17 +119,7 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
         advice="call its cache_clear()",
         statement=f"{SUBJECT}.cache_clear()",
     ),
-    Gate(
-        "history",
-        role=Role.HISTORY,
-        cause="A History keeps its model: {size} is alive only through {where}. Models are in "
-        "cycles, so freeing them takes a collection.",
-        summary="keeps {size} of old models",
-        advice="keep history.history instead",
-        statement=f"{SUBJECT}.set_model(None)",
-        collect=True,
-        is_harmless=True,
-    ),
+    tracing.histories,
     tracing.sessions,
     tracing.registered_gradients,
     tracing.persistent_tapes,

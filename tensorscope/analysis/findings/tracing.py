@@ -1,12 +1,13 @@
 """Findings about libraries that trace: gradient tapes, piles of graphs, and global state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.expressions import write
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.fixes import Fix
-from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
+from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect, quoted_list
 from tensorscope.analysis.ledger import numbers
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.graph import BORROWED, Role
@@ -23,6 +24,44 @@ def _behind(inquiry: Inquiry, role: Role) -> Iterator[Case]:
         yield from inquiry.cases(inquiry.freed_by_cutting(inquiry.ledger.edges_from(gates)), gates)
 
 
+def histories(inquiry: Inquiry) -> Iterator[Suspect]:
+    """A model may have registered gradients too, as every one does in older versions of Keras."""
+    ledger = inquiry.ledger
+    records = ledger.with_role(Role.HISTORY)
+    if not records:
+        return
+    edges = ledger.edges_from(records)
+    stale = _stale_entries(inquiry, edges)
+    freed = inquiry.freed_by_cutting([*edges, *ledger.edges_from(stale)])
+    behind = Reach(ledger.graph, records, BORROWED).among(freed)
+    for case in inquiry.cases(behind, numbers([*records, *stale])):
+        entries = [trail for trail in case.trails if trail.members[0] in stale]
+        keepers = [trail for trail in case.trails if trail not in entries]
+        holders = list(dict.fromkeys(trail.holder for trail in keepers))
+        # One loop then serves a whole list, of which the last may have a model that is in use.
+        trails = (
+            trail for each in holders for trail in ledger.trails(records, each, stops=records)
+        )
+        steps = [
+            fixes.run_on_each(trail, f"{SUBJECT}.set_model(None)", ledger.edges_from(trail.members))
+            for trail in trails
+        ]
+        code = inquiry.proven([*steps, _unregister(entries) if entries else None], case)
+        size = format_bytes(case.nbytes)
+        table = " and TensorFlow's table of custom gradients" if entries else ""
+        yield inquiry.suspect(
+            "history",
+            case,
+            cause=f"A History keeps its model: {size} is alive only through "
+            f"{quoted_list([trail.summary for trail in keepers])}{table}. Models are in cycles, "
+            "so freeing them takes a collection.",
+            summary=f"keeps {size} of old models",
+            advice="keep history.history instead",
+            fix=code and f"{code}\n{fixes.COLLECT}",
+            culprits=holders,
+        )
+
+
 def sessions(inquiry: Inquiry) -> Iterator[Suspect]:
     edges = inquiry.ledger.edges_from(inquiry.ledger.with_role(Role.SESSION))
     for case in _behind(inquiry, Role.SESSION):
@@ -37,16 +76,21 @@ def sessions(inquiry: Inquiry) -> Iterator[Suspect]:
         )
 
 
-def registered_gradients(inquiry: Inquiry) -> Iterator[Suspect]:
-    """Only entries that keep a variable which nothing else has, since their graph is then dead."""
+def _stale_entries(inquiry: Inquiry, cuts: Sequence[int] = ()) -> Numbers:
+    """The gradients that keep a variable which nothing else has, since their graph is then dead."""
     ledger = inquiry.ledger
     entries = ledger.with_role(Role.REGISTERED)
     if not entries:
+        return entries
+    surviving = ledger.surviving([*cuts, *ledger.edges_from(entries)])
+    orphans = surviving.among(ledger.with_role(Role.RESOURCE), False)
+    return ledger.leading_to(orphans).among(entries)
+
+
+def registered_gradients(inquiry: Inquiry) -> Iterator[Suspect]:
+    ledger, stale = inquiry.ledger, _stale_entries(inquiry)
+    if not stale:
         return
-    orphans = ledger.surviving(ledger.edges_from(entries)).among(
-        ledger.with_role(Role.RESOURCE), False
-    )
-    stale = ledger.leading_to(orphans).among(entries)
     behind = inquiry.freed_by_cutting(ledger.edges_from(stale))
     for case in inquiry.cases(behind, stale):
         code = inquiry.proven([_unregister(case.trails)], case)
