@@ -22,6 +22,15 @@ for width in (1024, 1280, 1536, 1792):
     histories.append(model.fit(ds.take(2), verbose=0))
 del layers, _batch
 """
+# The buffers and native blocks that any holder reaches, other than `native` and `cycle`.
+NAMED = """
+from tensorscope._native.graph.paths import Reach
+from tensorscope.model.graph import BORROWED
+def named(snapshot):
+    ledger = snapshot._ledger
+    nodes = Reach(ledger.graph, ledger.heap.named_holders, BORROWED).nodes()
+    return ledger.total(nodes) + ledger.native.total(nodes)
+"""
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the deep scan needs Linux")
 
@@ -37,15 +46,12 @@ def kernel(tmp_path_factory):
 def test_four_models_and_a_cached_dataset(kernel):
     kernel.run("before = ts.snapshot(deep=True)", MODELS, "after = ts.snapshot(deep=True)")
     growth = kernel.value("{k: n - before.breakdown[k] for k, n in after.breakdown.items()}")
-    native = kernel.value("{name: each.native_bytes for name, each in after.variables.items()}")
-    named = kernel.value(
-        "sum(b.nbytes for b in after.buffers if any(h.kind == 'variable' for h in b.holders))"
-    )
-    named += native["histories"] + native["ds"]
+    kernel.run(NAMED)
+    named = kernel.value("named(after) - named(before)")
     total = sum(growth.values())
     in_use = total - growth["free"] - growth["files"]
     print(f"{named / total:.0%} of {total / MB:.0f} MB, and {named / in_use:.0%} of what is in use")
-    assert named >= 0.9 * in_use, (growth, native)
+    assert named >= 0.9 * in_use, growth
 
     # The dataset has its input and its cache, which are each the size of `x`.
     assert kernel.value("after.variables['ds'].held_bytes") == pytest.approx(50 * MB, rel=0.02)
