@@ -58,10 +58,15 @@ class Reading:
 
     @property
     def in_use(self) -> int:
-        """The resident bytes that are neither a file's nor free."""
-        pools = self._free_pools(_NONE, {})
+        """The resident bytes that are neither a file's nor free. glibc's heaps count by size."""
+        in_malloc, *pools = self._free_pools(_NONE, {})
         files = sum(each.resident - each.anonymous for each in self._of(Use.FILE).values())
-        return self.resident - files - sum(pool.free_bytes for pool in pools)
+        free = in_malloc.free_bytes
+        if self.malloc and self.malloc.is_glibc:
+            # Which of its heaps' pages are free is a guess, whose error would pass for growth.
+            heaps = sum(each.resident for each in self._of(Use.HEAP).values())
+            free = heaps - (self.malloc.used - self.malloc.mapped)
+        return self.resident - files - free - sum(pool.free_bytes for pool in pools)
 
     def books(self, reduction: Reduction, large_objects: int, scanned: Scanned | None) -> Books:
         """`large_objects` are the bytes of the Python objects that come from malloc."""

@@ -184,3 +184,23 @@ def test_an_interrupt_ends_the_copy_and_no_handler_hears_of_it(said):
     """)
     assert (outcome, children, heard) == ("interrupted", "", [])
     assert later == pytest.approx(40 * MB, rel=0.05)
+
+
+def test_a_stale_word_does_not_win_a_block_that_leads_to_another_package(said):
+    (found,) = said("""
+        calloc = ctypes.CDLL(None).calloc
+        calloc.restype = ctypes.c_void_p
+        def block(*words):
+            address = calloc(1, 64)
+            (ctypes.c_size_t * len(words)).from_address(address)[:] = words
+            return address
+        def build():
+            ours, theirs = ctypes.cast(library.flat, ctypes.c_void_p).value, id(np.ndarray)
+            data = ctypes.memset(calloc(1, 20 * MB), 1, 20 * MB)
+            group = block(0, block(ours, data))
+            return block(ours, block(0, group)), block(theirs, group)
+        owner, other = map(ctypes.c_void_p, build())
+        variables = ts.snapshot({"owner": owner, "other": other}, deep=True).variables
+        say({name: round(each.native_bytes / MB) for name, each in variables.items()})
+    """)
+    assert (found["owner"], found.get("other", 0)) == (20, 0)

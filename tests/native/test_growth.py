@@ -105,3 +105,15 @@ def test_jax_compiling_on_every_run_gets_its_own_advice(said):
         say(ts.leaks(lambda: double(np.ones(next(lengths))), repeat=2))
     """)
     assert "JAX compiles again on every run" in report
+
+
+def test_free_memory_that_is_touched_anew_is_no_leak(said):
+    (report,) = said("""
+        libc, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = ctypes.CDLL(None), -1, -3
+        libc.mallopt(M_TRIM_THRESHOLD, 1000 * MB), libc.mallopt(M_MMAP_THRESHOLD, 32 * MB)
+        for _ in range(8):
+            libc.malloc(30 * MB)  # never touched, so the heap has more in use than is resident
+        sizes = iter(range(10 * MB, 32 * MB, 3 * MB))
+        say(ts.leaks(lambda: b"x" * next(sizes), repeat=3))
+    """)
+    assert report.startswith("No leak")

@@ -66,7 +66,7 @@ class Attribution {
     static constexpr uint32_t kToStart = 1, kToSize = 9, kToMiddle = 16, kUnaligned = 50;
     static constexpr uint32_t kFromTail = 4, kToStranger = 24;
     static constexpr uint32_t kHandle = 1, kPlain = 20, kGlobal = 30;
-    static constexpr uintptr_t kSearchedForWayBack = 1024;
+    static constexpr uintptr_t kSearchedForWayBack = 1024, kSearchedAhead = 256;
     static constexpr uint32_t kMargin = 1;    // a path that costs this much more is a rival's
     static constexpr uint32_t kQueues = 256;  // more than the cost of any root and step
     static constexpr size_t kBatch = 64;
@@ -139,12 +139,28 @@ class Attribution {
         return is_found;
     }
 
+    // An object without a class is of the same package as the objects that it points to.
+    Family family_ahead(const Block& block, Family expected) {
+        if (block.range().end - block.start > kSearchedAhead) return 0;
+        Family found = 0;
+        survey_.for_pointers(block.range(), [&](uintptr_t target, Use use, uintptr_t) {
+            const Block* next = use == kMalloc ? blocks_.find(target) : nullptr;
+            const bool has_class = next && next->start == target && next->family;
+            if (has_class && !(next->traits & kFree) && found != expected) found = next->family;
+        });
+        return found;
+    }
+
     void take(const Step& step) {
         Block& block = blocks_[step.block];
         if (!block.range().contains(step.target) || block.traits & barred_) return;
         if (!is_attributing() && block.owner != kNoOwner) return;
         const Path& path = step.path;
-        const bool is_stranger = path.family && block.family && path.family != block.family;
+        Family family = block.family;
+        if (!family && path.family && path.cost <= block.cost && is_attributing()) {
+            family = family_ahead(block, path.family);
+        }
+        const bool is_stranger = path.family && family && path.family != family;
         uint32_t cost = path.cost + cost_of(step.target, block) + is_stranger * kToStranger;
         const bool could_be_free = path.cost && cost == path.cost + kToStart && cost <= block.cost;
         if (could_be_free && is_attributing() && points_back(block, step.source)) cost = path.cost;
@@ -153,7 +169,7 @@ class Attribution {
             block.cost = cost;
             block.owner = path.owner;
             block.name = path.name;
-            block.path_family = block.family ? block.family : path.family;
+            block.path_family = family ? family : path.family;
             block.rival = kNoOwner;
             block.traits &= ~kTie;
             contest(block, path.rival, path.is_tie);
