@@ -26,6 +26,11 @@ def only_buffer(namespace, nbytes):
     return snapshot, found[0]
 
 
+def rows_of(report):
+    """What a snapshot's report says below its totals."""
+    return str(report).split("\n\n", 1)[1]
+
+
 def holders_of(namespace, nbytes):
     return sorted(holder.name for holder in only_buffer(namespace, nbytes)[1].holders)
 

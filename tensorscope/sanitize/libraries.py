@@ -15,6 +15,8 @@ from tensorscope.sanitize.names import function_name, library_name
 
 _RUNTIME = re.compile(r"(^|/)(ld-|linux-vdso|lib(c|m|pthread|gcc_s|stdc\+\+|ffi)[.-])[^/]*$")
 _EVALUATORS = ("_PyEval_Eval", "_PyEval_Vector", "_TAIL_CALL_")
+# Without optimisation, the inline functions of CPython's headers and Cython's have frames too.
+_HELPERS = ("Py_DECREF", "Py_XDECREF", "Py_INCREF", "Py_XINCREF", "_Py_", "__Pyx_")
 
 
 def is_extension(library: str) -> bool:
@@ -56,7 +58,7 @@ class AddressBook:
 def responsible_frame(frames: Iterable[NativeFrame]) -> NativeFrame | None:
     """The innermost frame of an extension, unless Python code stands between it and the event."""
     for frame in frames:
-        if is_extension(frame.library):
+        if is_extension(frame.library) and not (frame.function or "").startswith(_HELPERS):
             return frame
         if is_interpreter(frame.library) and (frame.function or "").startswith(_EVALUATORS):
             break

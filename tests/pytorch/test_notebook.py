@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from kernels import Kernel
+from looking import rows_of
 
 pytest.importorskip("torch")
 
@@ -45,7 +46,7 @@ def trained(tmp_path_factory):
 
 def test_mem(trained):
     report = trained.run("%mem").text
-    assert "native" not in report
+    assert "native" not in rows_of(report)
     assert "note:" not in report
     assert "losses" in report.split("\n\n")[1].splitlines()[1]
     sizes = trained.value(

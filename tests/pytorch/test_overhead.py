@@ -47,8 +47,12 @@ def test_each_tensor_has_its_own_share_of_mapped_weights(run, tmp_path):
     sizes = {"first": 8 * MB, "frozen": 16 * MB, "last": 4 * MB}
     torch.save({name: torch.ones(size // 4) for name, size in sizes.items()}, tmp_path / "weights")
     namespace = run(f"""
-        import torch
+        import ctypes, torch
         weights = torch.load({str(tmp_path / "weights")!r}, mmap=True)
+        for each in weights.values():  # some systems reclaim a file's pages within a second
+            span = ctypes.c_void_p(each.data_ptr()), ctypes.c_size_t(each.nbytes)
+            ctypes.CDLL(None).mlock2(*span, ON_FAULT := 1)
+        del each
         model = {{"frozen": weights["frozen"], "deep": [[weights["first"]], weights["last"]]}}
         total = sum(float(each.sum()) for each in weights.values()); del weights
     """)

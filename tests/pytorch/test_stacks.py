@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from looking import holders_of, in_new_process
+from looking import holders_of, in_new_process, rows_of
 
 import tensorscope as ts
 from tensorscope.adapters.torch import accelerators, access, structs
@@ -66,7 +66,7 @@ def test_a_torch_that_is_too_old_gets_one_note(run, monkeypatch):
         snapshot = ts.snapshot(namespace)
     note = "torch 2.2.2 is older than 2.3, so its tensors cannot be read."
     assert snapshot.notes == (note,)
-    assert "native" not in str(snapshot)
+    assert "native" not in rows_of(snapshot)
     answer = ts.inplace("x += 1", namespace=namespace)
     assert (answer.verdict, answer.notes) == ("unknown", (note,))
 
@@ -154,7 +154,7 @@ def test_mps_is_asked_for_its_totals_only_once_it_is_in_use(on_mps, monkeypatch)
 )
 def test_a_tensor_that_torch_will_not_wrap_costs_nothing_else(run, source):
     snapshot = ts.snapshot(run(f"import torch\n{source}"))
-    assert (snapshot.notes, "native" in str(snapshot)) == ((), False)
+    assert (snapshot.notes, "native" in rows_of(snapshot)) == ((), False)
     assert snapshot.freed_by("x") >= SIZE
 
 
@@ -194,7 +194,7 @@ def test_a_sparse_tensor_that_only_a_graph_has_is_counted_or_is_a_lower_bound(ru
     snapshot = ts.snapshot(run(f"import torch; x = {source}.sum()"))
     is_seen = hasattr(torch._C._autograd.SavedTensor, "data")
     assert (snapshot.freed_by("x") > SIZE, snapshot.variables["x"].exact) == (is_seen, is_seen)
-    assert "native" not in str(snapshot)
+    assert "native" not in rows_of(snapshot)
 
 
 def test_what_a_running_backward_has_in_hand_is_its_threads():

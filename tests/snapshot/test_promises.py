@@ -210,6 +210,19 @@ def test_too_little_memory_is_an_error_and_not_a_crash():
     assert outcomes == "['There is too little memory left to walk the heap', 'done']"
 
 
+def test_asking_about_a_write_leaves_no_cycle_that_keeps_its_target():
+    assert (
+        in_new_process("""
+        import gc, weakref, numpy as np, tensorscope as ts
+        gc.disable()
+        x = np.ones(9); alive = weakref.ref(x)
+        ts.inplace("x += 1"); del x
+        print(alive() is None)
+    """)
+        == "True"
+    )
+
+
 def test_other_threads_may_build_and_free_meanwhile():
     stop, errors, shared = threading.Event(), [], {}
 

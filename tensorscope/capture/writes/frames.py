@@ -39,9 +39,11 @@ def under_construction() -> list[object]:
 
     From Python 3.13 on, that reference may be in a frame instead, where the walk has counted it.
     """
+    if sys.version_info >= (3, 13):
+        return []
     found: dict[int, object] = {}
-    frame = sys._getframe()
-    while (caller := frame.f_back) is not None and sys.version_info < (3, 13):
+    frame = sys._getframe(1)  # our own would refer to itself, and keep its callers' locals
+    while (caller := frame.f_back) is not None:
         code = frame.f_code
         if code.co_name == "__init__" and code.co_argcount:
             instance = frame_locals(frame).get(code.co_varnames[0])
