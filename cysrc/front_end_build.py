@@ -20,6 +20,7 @@ SOURCES = Path("labextension")
 EXTENSION = SOURCES / "dist"
 SCRIPTS = Path("tensorscope/browser/static")
 INSTALLED_AT = "share/jupyter/labextensions/tensorscope-lab"
+SERVER_CONFIG_AT = "etc/jupyter/jupyter_server_config.d/tensorscope.json"
 
 _INPUTS = ("src/**/*.*", "schema/*.json", "package*.json", "tsconfig.json", "bundle.mjs")
 _OLDEST_NODE = (20, 19)
@@ -31,6 +32,7 @@ def add_front_end(target: str, build_data: dict[str, Any]) -> None:
         build_data["artifacts"].append(f"/{SCRIPTS.as_posix()}")
         if target == "wheel":
             build_data["shared_data"][str(EXTENSION)] = INSTALLED_AT
+            build_data["shared_data"][str(SOURCES / "server-config.json")] = SERVER_CONFIG_AT
         else:
             build_data["artifacts"].append(f"/{EXTENSION.as_posix()}")
 

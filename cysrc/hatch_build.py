@@ -82,7 +82,7 @@ def stage_sources(stage: Path) -> None:
 def extension_for(source: Path, stage: Path, linux: bool) -> Extension:
     target = PACKAGE / source.relative_to(SOURCES)
     headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), SOURCES / "linux/pages.hpp"]
-    if source.is_relative_to(SOURCES / "linux/guard"):
+    if source.parent in (SOURCES / "linux/guard", SOURCES / "linux/limit"):
         headers += [*SOURCES.glob("linux/*.hpp"), *SOURCES.glob("track/*.h*")]
     return Extension(
         ".".join(target.with_suffix("").parts),

@@ -5,6 +5,7 @@ In IPython or Jupyter, start with `%load_ext tensorscope` and `%mem`.
 
 from typing import Any
 
+from tensorscope.api.limiting import last, limit
 from tensorscope.api.looking import inplace, refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
 from tensorscope.api.remote import load, snapshot_workers
@@ -15,6 +16,7 @@ from tensorscope.errors import Error, OwnershipError
 from tensorscope.model.findings import CountEvent, Finding, Holder, Path, Site
 from tensorscope.model.writes import Affected
 from tensorscope.results.growth import Diff, Freed, Leaks
+from tensorscope.results.limit import Armed, Last
 from tensorscope.results.run import Run
 from tensorscope.results.sanitize import Audit, Guard
 from tensorscope.results.snapshot import Allocation, Snapshot, Variable
@@ -35,6 +37,7 @@ from tensorscope.tensor import (
 __all__ = [
     "Affected",
     "Allocation",
+    "Armed",
     "Audit",
     "Buffer",
     "CellWrites",
@@ -46,6 +49,7 @@ __all__ = [
     "Guard",
     "Holder",
     "Inplace",
+    "Last",
     "Leaks",
     "OwnershipError",
     "Path",
@@ -66,7 +70,9 @@ __all__ = [
     "get_include",
     "guard",
     "inplace",
+    "last",
     "leaks",
+    "limit",
     "load",
     "record_history",
     "refs",

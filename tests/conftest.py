@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -21,11 +22,14 @@ _LIBRARIES = (
 _frozen_modules = set()
 
 
-def pytest_configure():
+def pytest_configure(config):
     """A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("CFLAGS", "-O0 -g0")  # for %%cython cells, which compile in half the time
+    records = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # of the kernels we kill
+    config.add_cleanup(records.cleanup)
+    os.environ["TENSORSCOPE_RECORDS"] = records.name
 
 
 def pytest_collection_modifyitems(items):

@@ -46,6 +46,8 @@ class AddressMap {
     return &slots_[slot_index(page, address)];
   }
 
+  size_t nbytes() const { return (pages_.size + slots_.size) * sizeof(uint32_t); }
+
   void clear() {
     regions_.clear();
     pages_.clear();

@@ -17,9 +17,14 @@ cdef cbool by_source(const Link& left, const Link& right) noexcept:
 
 @cython.final
 cdef class Holdings:
-    """Takes the heap's edges over. The arguments are the nodes of three groups of holders."""
+    """Takes the heap's edges over. The arguments are the nodes of three groups of holders.
 
-    def __init__(self, Heap heap not None, list users, list modules, list others):
+    After a partial walk, nothing can be said of what those do not reach.
+    """
+
+    def __init__(
+        self, Heap heap not None, list users, list modules, list others, bint is_partial=False
+    ):
         self.heap = heap
         self.native = heap.objects.size
         self.permanent_cycles = self.native + 1
@@ -29,8 +34,12 @@ cdef class Holdings:
         self.spread(users, BY_USER, 0, NOT_HOLDING)
         self.spread(modules, BY_MODULE, 0, NOT_HOLDING | PACKAGED)
         self.spread(others, BY_OTHER, REACHED, NOT_HOLDING | PACKAGED)
-        self.add_native()
-        self.add_cycles()
+        if is_partial:
+            for _ in range(3):
+                self.graph.end_node()
+        else:
+            self.add_native()
+            self.add_cycles()
         self.restrict_by_reach()
 
     cdef int merge(self) except -1:

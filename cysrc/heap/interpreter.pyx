@@ -110,7 +110,8 @@ cdef struct Candidate:
 cdef class Interpreter:
     """Walks the whole process as one step, during which no other thread runs.
 
-    `lending` pairs a class with a word of its instances: see `Adapter.lending`.
+    `lending` pairs a class with a word of its instances: see `Adapter.lending`. A partial walk
+    begins with the threads and the objects in `starts`, and not with the collector's lists.
     """
 
     # Tuples of a thread's identifier, a node for its state, and its frames from the innermost.
@@ -127,18 +128,25 @@ cdef class Interpreter:
     cdef Column[Candidate] candidates
     cdef dict frames_holding
 
-    def __init__(self, Walk walk not None, tuple lending=(), bint read_internals=True):
+    def __init__(
+        self, Walk walk not None, tuple lending=(), bint read_internals=True, list starts=None
+    ):
         self.heap = walk.heap
         self.frames_holding = {}
         self.complete = read_internals and ts_interpreter_is_readable()
         if self.heap.watched_pointer:
             self.watched_refcount = Py_REFCNT(self.heap.watched_pointer) - 1
             discover(self.heap, self.heap.watched_pointer)
-        self.seed()
+        self.exit_callbacks = self.source = self.heap.append(NULL, 0)
+        if starts is None:
+            self.seed()
+        for start in starts or ():
+            discover(self.heap, <PyObject*>start)
         self.threads = self.read_threads()
         walk.catch_up()
         self.heap.seal(self.heap.node(self.heap))  # it holds the watched object
-        self.recognise_candidates()
+        if starts is None:  # or nearly every object has a reference that a stale slot could explain
+            self.recognise_candidates()
         self.recognise_temporaries()
         self.lent = {}
         for base, word in lending:
@@ -167,7 +175,6 @@ cdef class Interpreter:
         return 0
 
     cdef int seed(self) except -1:
-        self.exit_callbacks = self.source = self.heap.append(NULL, 0)
         if self.complete:
             self.traits = FROZEN
             ts_visit_tracked(True, seed_with, <void*>self)
@@ -320,7 +327,17 @@ def tracked_instances(base):
     """A loop over gc.get_objects() in Python would pin them all while other threads run."""
     if not isinstance(base, type):
         raise TypeError("base must be a class")
-    return [each for each in gc.get_objects() if derives_from(Py_TYPE(<PyObject*>each), base)]
+    if not ts_interpreter_is_readable():
+        return [each for each in gc.get_objects() if derives_from(Py_TYPE(<PyObject*>each), base)]
+    cdef tuple search = (base, [])  # there may be no room for a list of every object
+    ts_visit_tracked(False, add_if_instance, <void*>search)
+    return search[1]
+
+
+cdef int add_if_instance(PyObject* pointer, void* search) except -1:
+    if Py_REFCNT(pointer) > 0 and derives_from(Py_TYPE(pointer), (<tuple>search)[0]):
+        (<list>(<tuple>search)[1]).append(<object>pointer)
+    return 0
 
 
 def calling_scopes():

@@ -70,6 +70,12 @@ cdef class Heap:
     cdef readonly object watched
     cdef PyObject* watched_pointer
 
+    cdef public uint64_t room  # a MemoryError ends the capture as soon as it would need more
+    cdef uint64_t surcharges  # for the objects that cost more than their nodes
+
+    cpdef uint64_t cost(self) noexcept
+    cdef int check_room(self) except -1
+
     cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0
     cdef Node lookup(self, const void* address) noexcept
     cdef Node lookup_unpinned(self, const void* address) noexcept

@@ -2,12 +2,20 @@
 """The heap as one capture sees it: a node for each object, and what is known about each."""
 
 cimport cython
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport UINT64_MAX, uintptr_t
 
 from tensorscope._native.graph.index cimport NONE, node_count
 from tensorscope._native.heap.cpython cimport Py_DECREF, PyAnySet_Check, PyTuple_Check
 
 IMMORTAL_COUNT = IMMORTAL
+
+cdef enum:
+    # The most that each adds to the peak of a snapshot and its report, in bytes.
+    PER_CAPTURE = 2_000_000
+    PER_NODE = 60
+    PER_EDGE = 16
+    PER_BUFFER = 40
+    PER_LINK = 200
 
 
 @cython.final
@@ -23,6 +31,7 @@ cdef class Heap:
         self.steps = []
         self.origins = {}
         self.descriptions = {}
+        self.room = UINT64_MAX
 
     def __enter__(self):
         return self
@@ -57,9 +66,28 @@ cdef class Heap:
         self.check(node)
         self.wanted.push(node)
 
+    cpdef uint64_t cost(self) noexcept:
+        """What the whole capture will take for all that is in the table, mostly later on."""
+        return (
+            PER_CAPTURE
+            + self.nodes.nbytes()
+            + PER_NODE * self.objects.size
+            + PER_EDGE * self.references.targets.size
+            + PER_BUFFER * self.buffers.size
+            + self.surcharges
+            + PER_LINK * self.links.size
+        )
+
+    cdef int check_room(self) except -1:
+        if self.cost() > self.room:
+            raise MemoryError
+        return 0
+
     # Nodes
 
     cdef Node append(self, PyObject* pointer, int32_t unexplained) except? 0:
+        if self.objects.size % 1024 == 0:
+            self.check_room()
         self.unexplained.push(unexplained)
         self.sizes.push(0)
         self.traits.push(0)

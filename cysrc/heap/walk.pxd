@@ -66,6 +66,7 @@ cdef class Walk:
     cdef bint keeps_handles
     cdef Column[Handle] handles
     cdef readonly uint64_t large_object_bytes
+    cdef readonly uint64_t budget  # of a partial walk, as the heap counts its cost; otherwise 0
 
     cdef Column[TypeFacts] types
     cdef AddressMap type_numbers
@@ -75,6 +76,7 @@ cdef class Walk:
     cdef Node node
     cdef uint64_t size, leaf_size
     cdef uint8_t edge_flags
+    cdef size_t allowance  # in a partial walk, how many more of its references get an edge
     cdef PyObject* batch[BATCH]
     cdef int batched
 
@@ -82,6 +84,7 @@ cdef class Walk:
 
     cdef TypeFacts facts_of(self, Type* type) except *
     cdef int refer(self, PyObject* child) except -1
+    cdef bint passes_over(self, PyObject* child) except -1
     cdef int note_handle(self, PyObject* number) except -1
     cdef int refer_soon(self, PyObject* child) except -1
     cdef int refer_to_batch(self) except -1

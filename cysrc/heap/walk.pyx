@@ -44,6 +44,7 @@ from tensorscope._native.heap.cpython cimport (
 )
 from tensorscope._native.heap.ndarray cimport OWNS_DATA, Array, Dtype, element_count, span_of
 from tensorscope._native.heap.table cimport ARRAY, CLASS, IMMORTAL, SIZE_UNIT, discover
+from tensorscope._native.heap.weighing cimport is_program, weight_of
 
 
 cdef extern from "Python.h":
@@ -61,6 +62,17 @@ cdef extern from "Python.h":
 cdef enum:
     # Libraries hold thousands of short bytes objects. They count as Python objects, not buffers.
     SMALLEST_BYTES_BUFFER = 1024
+
+cdef enum:
+    # What these add to the heap's cost, in bytes, once adapters and reports have dealt with them.
+    PER_ARRAY = 100
+    PER_SUBJECT = 450
+
+cdef enum:
+    # In a partial walk, one object's items may use about a quarter of the budget that is left.
+    ITEM_SHARE = 1200
+    SUBJECT_PRICE = 4
+    HEAVY = 1_000_000
 
 # Smaller numbers are too common to be taken for addresses, and larger ones are none.
 cdef long long LOWEST_HANDLE = 2**44, HIGHEST_HANDLE = 2**48
@@ -113,7 +125,11 @@ class PythonClass:
 
 @cython.final
 cdef class Walk:
-    """Instances of `subject_types` are set aside for the adapters."""
+    """Instances of `subject_types` are set aside for the adapters.
+
+    With a `budget`, the walk is partial. It enters no module, class or function, and it only weighs
+    the items of a container that it cannot afford, unless one of them is heavy.
+    """
 
     def __init__(
         self,
@@ -121,7 +137,9 @@ cdef class Walk:
         Arrays arrays not None,
         tuple subject_types not None,
         bint keeps_handles=False,
+        uint64_t budget=0,
     ):
+        self.budget = budget
         self.keeps_handles = keeps_handles
         self.heap = heap
         self.arrays = arrays
@@ -143,7 +161,7 @@ cdef class Walk:
                 self.read(node, heap.objects[node])
             heap.references.end_node()
             node += 1
-        return 0
+        return heap.check_room()
 
     def take_subjects(self):
         """The nodes found since the last call, as a list for each of `subject_types`."""
@@ -180,10 +198,27 @@ cdef class Walk:
                 return 0
             if Py_REFCNT(child) >= IMMORTAL or is_permanent(child):
                 return 0
+        if self.budget and self.passes_over(child):
+            return 0
         cdef Node node = discover(self.heap, child)
         self.heap.unexplained[node] -= 1
         self.heap.references.targets.push(node)
+        if self.heap.references.targets.size % 4096 == 0:
+            self.heap.check_room()
         return self.heap.references.flags.push(self.edge_flags)
+
+    cdef bint passes_over(self, PyObject* child) except -1:
+        if is_program(child):
+            return True
+        cdef size_t price = 1 if self.facts_of(Py_TYPE(child)).subject == NONE else SUBJECT_PRICE
+        if self.allowance >= price:
+            self.allowance -= price
+            return False
+        cdef uint64_t weight = weight_of(child, self.arrays)
+        if weight >= HEAVY and self.heap.lookup(child) == NONE:
+            return False
+        self.leaf_size += weight if Py_REFCNT(child) == 1 else 0
+        return True
 
     cdef int note_handle(self, PyObject* number) except -1:
         cdef int overflow
@@ -223,6 +258,10 @@ cdef class Walk:
         self.node = node
         self.size = self.leaf_size = 0
         self.edge_flags = VIEW if facts.family in (MEMORYVIEW, MANAGED_BUFFER) else 0
+        if self.budget:
+            if is_program(pointer):
+                return 0
+            self.allowance = (self.budget - min(self.heap.cost(), self.budget)) // ITEM_SHARE
 
         if facts.family == GENERATOR:
             self.read_generator(pointer)
@@ -270,6 +309,7 @@ cdef class Walk:
         self.heap.sizes[node] = min(self.heap.sizes[node] + self.size // SIZE_UNIT, NONE)
         if facts.subject != NONE:
             self.subjects.push(Subject(facts.subject, node))
+            self.heap.surcharges += PER_SUBJECT
         if facts.native_words:
             self.extensions.push(Extension(node, facts.native_words))
         return 0
@@ -297,6 +337,7 @@ cdef class Walk:
         cdef Array* array = <Array*>pointer
         cdef Dtype dtype = self.arrays.dtype_of(array)
         self.heap.traits[node] |= ARRAY
+        self.heap.surcharges += PER_ARRAY
         self.size += 2 * array.ndim * sizeof(Py_ssize_t)
         if array.base:
             self.edge_flags = HIDDEN | VIEW
@@ -326,6 +367,7 @@ cdef class Walk:
         if base.tp_as_buffer.bf_releasebuffer:
             base.tp_as_buffer.bf_releasebuffer(pointer, &export)
         Py_DECREF(pointer)
+        self.heap.surcharges += PER_ARRAY
         return self.heap.add_buffer(node, self.python_origin, span.address, span.nbytes)
 
     cdef int lend(self, PyObject* lender, Span span) except -1:

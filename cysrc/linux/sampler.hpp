@@ -1,48 +1,21 @@
-// A thread that watches resident memory, also while native code holds the GIL.
+// Watches resident memory from a thread of its own.
 #pragma once
 
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
-#include <mutex>
-#include <thread>
+
+#include "ticker.hpp"
 
 namespace tensorscope {
 
 class Sampler {
   public:
-    // Throws if no thread can be started.
-    Sampler() {
-        sigset_t all, before;  // The program's signals are not for this thread.
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        try {
-            thread_ = std::thread([this] { watch(); });
-        } catch (...) {
-            pthread_sigmask(SIG_SETMASK, &before, nullptr);
-            throw;
-        }
-        pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    }
-
-    // A forked child has no such thread, and must leave the object alone.
+    // A forked child must leave the object alone.
     bool is_ours() const { return getpid() == pid_; }
-
-    ~Sampler() {
-        change([this] { is_done_ = true; });
-        thread_.join();
-    }
-
-    void set_paused(bool is_paused) {
-        change([&] { is_paused_ = is_paused; });
-    }
 
     static uint64_t resident_bytes() {
         char text[128] = {};
@@ -60,38 +33,26 @@ class Sampler {
         return peak_;
     }
 
-    void reset() {
-        change([this] { peak_ = 0; });
+    void restart(bool is_paused) {
+        const std::lock_guard<std::mutex> guard(mutex_);
+        is_paused_ = is_paused;
+        peak_ = 0;
+        ticker_.wake();
     }
 
   private:
-    static constexpr std::chrono::milliseconds kInterval{10};
-
-    template <typename Change>
-    void change(Change apply) {
+    Ticker::Pause sample() {
         const std::lock_guard<std::mutex> guard(mutex_);
-        apply();
-        changed_.notify_one();
-    }
-
-    void watch() {
-        std::unique_lock<std::mutex> lock(mutex_);
-        while (!is_done_) {
-            if (is_paused_) {
-                changed_.wait_for(lock, std::chrono::hours(1));
-            } else {
-                peak_ = std::max(peak_, resident_bytes());
-                changed_.wait_for(lock, kInterval);
-            }
-        }
+        if (is_paused_) return std::chrono::hours(1);
+        peak_ = std::max(peak_, resident_bytes());
+        return Ticker::Pause(10);
     }
 
     const pid_t pid_ = getpid();
     std::mutex mutex_;
-    std::condition_variable changed_;
-    bool is_paused_ = false, is_done_ = false;
+    bool is_paused_ = false;
     uint64_t peak_ = 0;
-    std::thread thread_;
+    Ticker ticker_{[this] { return sample(); }};
 };
 
 }  // namespace tensorscope

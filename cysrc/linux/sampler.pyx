@@ -8,10 +8,9 @@ cdef extern from "sampler.hpp" namespace "tensorscope":
     cdef cppclass Thread "tensorscope::Sampler":
         Thread() except +
         bint is_ours()
-        void set_paused(bint)
         uint64_t resident_bytes()
         uint64_t peak()
-        void reset()
+        void restart(bint)
 
 
 cdef class Sampler:
@@ -35,5 +34,4 @@ cdef class Sampler:
 
     def restart(self, *, bint paused):
         if self.thread.is_ours():
-            self.thread.set_paused(paused)
-            self.thread.reset()
+            self.thread.restart(paused)

@@ -77,6 +77,13 @@ class Account {
         return result;
     }
 
+    template <typename Visit>
+    void for_each_live_share(Visit visit) const {
+        shares_.for_each([&](SiteId site, Share share) {
+            if (share.live > 0) visit(site, share.live);
+        });
+    }
+
     // Drops the sites that no longer matter, and appends the others to `in_use`.
     void sweep(std::vector<SiteId>& in_use) {
         std::vector<SiteId> unused;

@@ -9,8 +9,7 @@
 
 typedef _PyInterpreterFrame Frame;
 
-static inline Frame *current_frame(void) {
-    PyThreadState *thread = PyGILState_GetThisThreadState();
+static inline Frame *current_frame(PyThreadState *thread) {
     if (thread == NULL) {
         return NULL;
     }
@@ -39,7 +38,7 @@ static inline ts_call call_in(Frame *frame) {
 
 int ts_can_read_frames(void) {
     PyFrameObject *object = PyEval_GetFrame();
-    if (object == NULL || object->f_frame != current_frame()) {
+    if (object == NULL || object->f_frame != current_frame(PyThreadState_Get())) {
         return 0;
     }
     PyCodeObject *code = PyFrame_GetCode(object);
@@ -47,8 +46,10 @@ int ts_can_read_frames(void) {
     return code == code_of(object->f_frame);
 }
 
-ts_call ts_innermost_call(void) {
-    Frame *frame = current_frame();
+ts_call ts_innermost_call(void) { return ts_innermost_call_of(PyGILState_GetThisThreadState()); }
+
+ts_call ts_innermost_call_of(PyThreadState *thread) {
+    Frame *frame = current_frame(thread);
     while (frame != NULL && _PyFrame_IsIncomplete(frame)) {
         frame = frame->previous;
     }
@@ -75,4 +76,38 @@ int ts_is_called_natively(PyObject *frame_object) {
 #else
     return frame->is_entry;
 #endif
+}
+
+void *ts_peek_innermost(PyThreadState *thread, ts_copier copy) {
+    Frame *frame = NULL;
+#if PY_MINOR_VERSION >= 13
+    copy(&thread->current_frame, &frame, sizeof frame);
+#else
+    _PyCFrame *native = NULL;
+    if (copy(&thread->cframe, &native, sizeof native) && native != NULL) {
+        copy(&native->current_frame, &frame, sizeof frame);
+    }
+#endif
+    return frame;
+}
+
+ts_peeked ts_peek_frame(void *address, ts_copier copy) {
+    ts_peeked found = {NULL, 0, NULL};
+    Frame frame;
+    if (!copy(address, &frame, offsetof(Frame, localsplus))) {
+        return found;
+    }
+    found.previous = frame.previous;
+    if (runs_code(&frame)) {
+#if PY_MINOR_VERSION >= 13
+        uintptr_t code, instruction = (uintptr_t)frame.instr_ptr;
+        memcpy(&code, &frame.f_executable, sizeof code);
+        code &= ~(uintptr_t)3; /* from 3.14 on, the low bits are tags */
+#else
+        uintptr_t code = (uintptr_t)frame.f_code, instruction = (uintptr_t)frame.prev_instr;
+#endif
+        found.code = (PyCodeObject *)code;
+        found.offset = (int)(instruction - code - offsetof(PyCodeObject, co_code_adaptive));
+    }
+    return found;
 }

@@ -26,6 +26,8 @@ int ts_can_read_frames(void);
 
 /* The innermost call that has started. */
 ts_call ts_innermost_call(void);
+/* The same for another thread, which needs the GIL. */
+ts_call ts_innermost_call_of(PyThreadState *thread);
 /* The call around this one. Few have not started, so ask that only of one that matters. */
 ts_call ts_outer_call(struct _PyInterpreterFrame *frame);
 int ts_has_started(struct _PyInterpreterFrame *frame);
@@ -34,6 +36,17 @@ int ts_instruction_offset(struct _PyInterpreterFrame *frame);
 
 /* False where one Python function called another directly. */
 int ts_is_called_natively(PyObject *frame_object);
+
+/* These read the stack of a thread that is running, through a function that fails on a bad
+ * address. Whatever they give may be stale, and must be read in the same way. */
+typedef int (*ts_copier)(const void *source, void *copy, size_t size);
+typedef struct {
+    PyCodeObject *code; /* null if the frame runs none */
+    int offset;
+    void *previous;
+} ts_peeked;
+void *ts_peek_innermost(PyThreadState *thread, ts_copier copy);
+ts_peeked ts_peek_frame(void *frame, ts_copier copy);
 
 #ifdef __cplusplus
 }

@@ -179,7 +179,20 @@ class LiveBlocks {
         blocks_.for_each([&](uint64_t, const Block& block) { in_use.push_back(block.site); });
         for (Account* account : accounts_) account->sweep(in_use);
         if (awaited_at_) in_use.push_back(awaited_at_);
+        sites_.keep_only(in_use);
         return in_use;
+    }
+
+    // Each line of the user's, with its live bytes in the oldest account. A line may come twice.
+    LiveLines live_lines() {
+        const Guard guard(lock_);
+        LiveLines found;
+        if (accounts_.empty()) return found;
+        accounts_[0]->for_each_live_share([&](SiteId site, uint64_t nbytes) {
+            const Line* line = sites_.line_of(site);
+            if (line && line->is_users) found.emplace_back(*line, nbytes);
+        });
+        return found;
     }
 
     void code_died() noexcept { sites_.invalidate(); }
@@ -258,5 +271,7 @@ class LiveBlocks {
 
 // Only recorder.pyx includes this file.
 LiveBlocks& LiveBlocks::instance = *new LiveBlocks;
+
+inline LiveLines live_lines() { return LiveBlocks::instance.live_lines(); }
 
 }  // namespace tensorscope

@@ -6,3 +6,6 @@ cdef void record_allocation(void* data, size_t nbytes) noexcept nogil
 
 # Call before the memory is given back. An address that was never recorded is ignored.
 cdef void record_free(void* data) noexcept nogil
+
+# The address of `live_lines` in live_blocks.hpp. Its type is C++, and this file is for C too.
+cdef void* live_lines_function() noexcept

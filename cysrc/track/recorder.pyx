@@ -83,6 +83,7 @@ cdef extern from "live_blocks.hpp" namespace "tensorscope":
         void prepare_for_forks() except +
 
     LiveBlocks live "tensorscope::LiveBlocks::instance"
+    void live_lines()  # only its address is needed here
 
 
 cdef extern from "hooks.hpp" namespace "tensorscope::hooks" nogil:
@@ -181,6 +182,10 @@ cdef void record_allocation(void* data, size_t nbytes) noexcept nogil:
 
 cdef void record_free(void* data) noexcept nogil:
     freeing(data)
+
+
+cdef void* live_lines_function() noexcept:
+    return <void*>live_lines
 
 
 cdef class Account:

@@ -49,6 +49,19 @@ class SiteTable {
         return std::exchange(lines_, {});
     }
 
+    const Line* line_of(SiteId site) const {
+        const auto found = known_.find(site);
+        return found == known_.end() ? nullptr : &found->second;
+    }
+
+    // Forgets the lines of all other sites, unless they may still be met again.
+    void keep_only(const std::vector<SiteId>& in_use) {
+        std::map<SiteId, Line> kept;
+        for (SiteId site : in_use) kept.insert(known_.extract(site));
+        for (const auto& [line, site] : lines_) kept.insert(known_.extract(site));
+        known_.swap(kept);
+    }
+
   private:
     struct KnownCode {
         uint64_t epoch;
@@ -75,8 +88,9 @@ class SiteTable {
     Py_NO_INLINE bool is_library(PyCodeObject* code) const { return markers_.is_library(code); }
 
     Py_NO_INLINE SiteId intern(Position at) {
-        SiteId& site = lines_[line_at(at)];
-        if (!site) site = ++last_site_;
+        const Line line = line_at(at);
+        SiteId& site = lines_[line];
+        if (!site) known_[site = ++last_site_] = line;
         return site;
     }
 
@@ -84,6 +98,7 @@ class SiteTable {
     bool reads_frames_ = false;
     Markers markers_;
     std::map<Line, SiteId> lines_;
+    std::map<SiteId, Line> known_;  // those that have been handed over too
     SiteId last_site_ = 0;
     KnownCode codes_[1 << kCacheBits] = {};
     KnownPosition positions_[1 << kCacheBits] = {};

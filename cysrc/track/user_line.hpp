@@ -56,9 +56,12 @@ struct Markers {
     std::vector<Text> cell_bodies;
 
     bool is_library(PyCodeObject* code) const {
-        const Text file = text_of(code->co_filename);
+        return is_library(text_of(code->co_filename), code->co_flags);
+    }
+
+    bool is_library(const Text& file, int flags) const {
         const auto matches = [&](const Text& marker) { return file.find(marker) != Text::npos; };
-        const bool top_level = !(code->co_flags & CO_NEWLOCALS);
+        const bool top_level = !(flags & CO_NEWLOCALS);
         if (top_level && std::any_of(cell_bodies.begin(), cell_bodies.end(), matches)) return false;
         return std::any_of(libraries.begin(), libraries.end(), matches);
     }
@@ -76,6 +79,8 @@ struct Line {
                std::tie(other.number, other.is_users, other.function, other.file);
     }
 };
+
+using LiveLines = std::vector<std::pair<Line, uint64_t>>;  // with their bytes
 
 inline Line line_at(const Position& position) {
     if (!position.code) return {};

@@ -13,7 +13,7 @@ const text = v.string();
 const flag = v.boolean();
 export const amount = v.pipe(v.number(), v.finite(), v.minValue(0));
 
-const Site = v.object({
+export const Site = v.object({
   file: v.nullable(text),
   cell: v.nullable(amount),
   line: v.nullable(amount),
@@ -57,6 +57,7 @@ const Overview = v.object({
       pools: v.array(v.tuple([text, amount, amount])),
     }),
   ),
+  room: v.optional(text),
   unmeasured: v.optional(text),
   couldMeasure: v.optional(flag),
   rows: v.array(

@@ -76,6 +76,7 @@ class Overview:
         self.holder_count = len(holders)
         self.buffer_count = len(ledger.buffers)
         self.books = ledger.books
+        self.room = limit.describe_room() if (limit := ledger.heap.process.limit) else ""
         self.bars = _bars(ledger)
         self.unmeasured = native.describe_unmeasured(ledger.heap, ledger.named(self._unmeasured))
         self.could_measure = bool(self._unmeasured) and not ledger.heap.scan_failure

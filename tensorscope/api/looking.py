@@ -12,7 +12,7 @@ from tensorscope.analysis.native import is_scan_due
 from tensorscope.analysis.refs import referrers_of
 from tensorscope.analysis.why import explain, explain_holder
 from tensorscope.analysis.writes.verdict import judge
-from tensorscope.capture.heap import ClearsOwnFrames, Depth, capture, capture_watching
+from tensorscope.capture.heap import ClearsOwnFrames, Depth, capture_watching, capture_what_fits
 from tensorscope.capture.scope import (
     caller_scope,
     checked_namespace,
@@ -44,7 +44,9 @@ def snapshot(namespace: dict[str, Any] | None = None, *, deep: bool | None = Non
     if deep is not None and type(deep) is not bool:
         raise UsageError("deep must be True, False or None.")
     with CollectorPause():
-        heap = capture(checked_namespace(namespace), is_scan_due if deep is None else deep)
+        heap = capture_what_fits(
+            checked_namespace(namespace), is_scan_due if deep is None else deep
+        )
         return Snapshot(heap, VERBS)
 
 
@@ -58,7 +60,7 @@ def why(target: object, *, namespace: dict[str, Any] | None = None) -> Why:
     box = [target]
     del target
     with CollectorPause(), ClearsOwnFrames(box):
-        found = _capture_target(box, namespace, is_scan_due)
+        found = _capture_target(box, namespace, is_scan_due, may_be_partial=True)
         ledger = Ledger(found.heap)
         variable = next(iter(ledger.nodes_of(found.variable)), None) if found.variable else None
         answer = explain(ledger, find_suspects(ledger), found.label, found.watched.node, variable)
@@ -109,7 +111,7 @@ def _holder_named(name: str, namespace: dict[str, Any] | None) -> Holder | None:
 
 def _why_holder(holder: Holder, namespace: dict[str, Any]) -> Why:
     with CollectorPause():
-        ledger = Ledger(capture(namespace, holder == NATIVE or is_scan_due))
+        ledger = Ledger(capture_what_fits(namespace, holder == NATIVE or is_scan_due))
         node = max(ledger.nodes_of(holder), key=ledger.held.__getitem__, default=None)
         if node is None or not (ledger.held[node] or ledger.native.held[node] >= SMALLEST):
             raise UsageError(f"`{holder}` holds no buffer.")
@@ -126,7 +128,10 @@ class _Target(NamedTuple):
 
 
 def _capture_target(
-    box: list[object], namespace: dict[str, Any] | None, deep: Depth = False
+    box: list[object],
+    namespace: dict[str, Any] | None,
+    deep: Depth = False,
+    may_be_partial: bool = False,
 ) -> _Target:
     """The target travels in a box, so that none of our frames adds to its reference count."""
     scope = caller_scope(namespace)
@@ -138,4 +143,6 @@ def _capture_target(
             variable = Holder("variable", expression)
     namespace = scope.namespace
     del scope  # it has a copy of the caller's locals
-    return _Target(*capture_watching(namespace, box, deep), label, expression, variable)
+    return _Target(
+        *capture_watching(namespace, box, deep, may_be_partial), label, expression, variable
+    )

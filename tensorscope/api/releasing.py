@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from tensorscope.adapters.base.boundary import Boundary
@@ -14,7 +15,7 @@ from tensorscope.analysis.unseen_growth import UnseenGrowth
 from tensorscope.api.tracking import track
 from tensorscope.capture import process
 from tensorscope.capture.gains import gain_over
-from tensorscope.capture.heap import capture
+from tensorscope.capture.heap import capture, capture_what_fits
 from tensorscope.capture.release import release
 from tensorscope.capture.scope import caller_scope
 from tensorscope.errors import UsageError
@@ -42,16 +43,29 @@ def free(*kinds: str, dry_run: bool = False) -> Freed:
         returned = resident - process.resident_bytes()
         return Freed(0, 0, returned, False, notes, (Release("cache", returned, ""),))
     is_forecast = dry_run and "cache" in kinds
-    before = Ledger(capture(default_namespace(), is_forecast and is_free_memory_in_doubt))
-    freed, objects, cached, each = forecast_release(before, chosen)
     if dry_run or not kinds:
-        return Freed(freed, objects, cached, True, before.heap.notes, each)
+        heap = capture_what_fits(default_namespace(), is_forecast and is_free_memory_in_doubt)
+        freed, objects, cached, each = forecast_release(Ledger(heap), chosen)
+        return Freed(freed, objects, cached, True, heap.notes, each)
+    return _free_and_measure(chosen)
 
-    notes = release(chosen)
-    returned = before.heap.process.resident_bytes - process.resident_bytes()
-    after = Ledger(capture(default_namespace()))
-    freed = max(before.total(before.buffers) - after.total(after.buffers), 0)
-    return Freed(freed, objects, returned, False, (*notes, *after.heap.notes), each)
+
+def _free_and_measure(kinds: list[str]) -> Freed:
+    """Where there is no room to measure, it frees all the same."""
+    resident, held, objects = process.resident_bytes(), None, 0
+    each = tuple(Release(kind, 0, RELEASES[kind]) for kind in kinds)
+    with suppress(MemoryError):
+        before = Ledger(capture(default_namespace()))
+        _, objects, _, each = forecast_release(before, kinds)
+        held = before.total(before.buffers)
+    notes = release(kinds)
+    returned = resident - process.resident_bytes()
+    if held is not None:
+        with suppress(MemoryError):
+            after = Ledger(capture(default_namespace()))
+            freed = max(held - after.total(after.buffers), 0)
+            return Freed(freed, objects, returned, False, (*notes, *after.heap.notes), each)
+    return Freed(0, 0, returned, False, notes, each, _is_measured=False)
 
 
 def leaks(function: Callable[[], object], *, repeat: int = 5) -> Leaks:

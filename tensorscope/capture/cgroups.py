@@ -1,21 +1,24 @@
-"""How much more memory the process's control groups allow, as under Docker, Kubernetes or Slurm."""
+"""The limits of the process's control groups, as under Docker, Kubernetes or Slurm."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 _PROC = Path("/proc/self")
+_UNLIMITED = 2**60  # version 1 writes a number above this where there is no limit
 
 
-class _Files(NamedTuple):
-    limit: str
-    usage: str
-    cache: tuple[str, ...]  # in memory.stat: what counts as usage but is given up on demand
+class Group(NamedTuple):
+    limit: int
+    usage_file: Path
+    statistics_file: Path
+    cache: tuple[str, ...]  # among the statistics: what counts as usage but is given up on demand
 
 
 _BY_FILE_SYSTEM = {
-    "cgroup2": _Files("memory.max", "memory.current", ("active_file", "inactive_file")),
-    "cgroup": _Files(
+    "cgroup2": ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    "cgroup": (
         "memory.limit_in_bytes",
         "memory.usage_in_bytes",
         ("total_active_file", "total_inactive_file"),
@@ -23,16 +26,19 @@ _BY_FILE_SYSTEM = {
 }
 
 
-def room_bytes() -> int | None:
-    """Under the tightest limit of the process's group and its ancestors. None if there is none."""
-    try:
-        rooms = [_room_in(folder, files) for folder, files in _folders()]
-    except OSError:  # there is no /proc
-        return None
-    return min((room for room in rooms if room is not None), default=None)
+def limited_groups() -> list[Group]:
+    """Those of the process's group and its ancestors that have a limit."""
+    groups = []
+    with suppress(OSError):  # there is no /proc
+        for folder, system in _folders():
+            limit_file, usage_file, cache = _BY_FILE_SYSTEM[system]
+            with suppress(OSError, ValueError):  # no memory is accounted, or the limit is "max"
+                if (limit := int((folder / limit_file).read_bytes())) < _UNLIMITED:
+                    groups.append(Group(limit, folder / usage_file, folder / "memory.stat", cache))
+    return groups
 
 
-def _folders() -> Iterator[tuple[Path, _Files]]:
+def _folders() -> Iterator[tuple[Path, str]]:
     groups = {}
     for line in _lines(_PROC / "cgroup"):
         _, controllers, path = line.split(":", 2)
@@ -48,17 +54,7 @@ def _folders() -> Iterator[tuple[Path, _Files]]:
         if groups[system].is_relative_to(root):
             inner = groups[system].relative_to(root)
             for each in (inner, *inner.parents):
-                yield Path(mount_point, each), _BY_FILE_SYSTEM[system]
-
-
-def _room_in(folder: Path, files: _Files) -> int | None:
-    try:
-        limit = int((folder / files.limit).read_bytes())
-        usage = int((folder / files.usage).read_bytes())
-        figures = dict(line.split() for line in _lines(folder / "memory.stat"))
-    except (OSError, ValueError):  # no memory is accounted here, or the limit is "max"
-        return None
-    return max(limit - usage + sum(int(figures.get(name, 0)) for name in files.cache), 0)
+                yield Path(mount_point, each), system
 
 
 def _lines(path: Path) -> list[str]:

@@ -13,7 +13,7 @@ from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.base.allocator import Arena
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import type_name
-from tensorscope.capture import allocators, process
+from tensorscope.capture import allocators, gauges, process
 from tensorscope.capture.books import Scanned
 from tensorscope.capture.opaque import is_opaque, module_of
 from tensorscope.capture.regions import SYSTEM, Region, package_of, stem_of
@@ -63,7 +63,7 @@ def scan(scene: Scene, walk: Walk, earlier: list[Region], arenas: Sequence[Arena
     libc = next((start, end) for start, end, _ in libraries if start <= inside_libc < end)
     families = _Families()
     images = [(start, end, families.of_library(path)) for start, end, path in libraries]
-    room = process.room_bytes(0) // 2
+    room = gauges.room_bytes() // 2
     try:
         with FrozenCopy(walk, images, families.of_class, libc, _heap_start(), room) as copy:
             copy.set_earlier_mappings((region.start, region.end) for region in earlier)

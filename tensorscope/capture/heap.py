@@ -18,18 +18,24 @@ from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.numpy.heap import array_reader
-from tensorscope.capture import claims, deep_scan, process, roots, tracking
+from tensorscope.capture import claims, deep_scan, gauges, roots, tracking
 from tensorscope.capture.books import Reading, Scanned
+from tensorscope.capture.fuse import FUSE
 from tensorscope.capture.libraries import Libraries
 from tensorscope.capture.opaque import is_opaque
 from tensorscope.capture.tracked_blocks import TrackedBlocks
 from tensorscope.errors import OutOfMemoryError, UnsupportedError
 from tensorscope.model.findings import CYCLE, NATIVE, Holder
 from tensorscope.model.graph import HeapGraph, Kind, Origin, ProcessTotals, Watched
+from tensorscope.model.units import format_bytes
 
 # Shared Python objects are shown with the first holder, in this order, that reaches them.
 _HOLDER_ORDER = ("variable", "out", "traceback", "thread", "module")
-
+_LEAST_BUDGET, _MOST_BUDGET = 3_000_000, 24_000_000  # of a partial walk
+_PARTIAL = (
+    "Memory is short, so only part of the heap was walked. What libraries hold is missing, small "
+    "items count as Python objects, and deleting may free less than it says."
+)
 
 # Whether to scan native memory, or a function that tells from a capture without the scan.
 Depth = bool | Callable[[HeapGraph, Watched | None], bool]
@@ -37,6 +43,16 @@ Depth = bool | Callable[[HeapGraph, Watched | None], bool]
 
 def capture(namespace: dict[str, Any], deep: Depth = False) -> HeapGraph:
     return _guarded(namespace, [], deep=deep)[0]
+
+
+def capture_what_fits(namespace: dict[str, Any], deep: Depth) -> HeapGraph:
+    """The whole heap, or a part if there is no room for that."""
+    return _guarded(namespace, [], deep=deep, may_be_partial=True)[0]
+
+
+def capture_part(namespace: dict[str, Any]) -> HeapGraph:
+    """The largest of what the user holds, in little memory."""
+    return _guarded(namespace, [], is_partial=True)[0]
 
 
 class ExtraFacts(Protocol):
@@ -57,10 +73,10 @@ def capture_with(namespace: dict[str, Any], extra: ExtraFacts) -> HeapGraph:
 
 
 def capture_watching(
-    namespace: dict[str, Any], box: list[object], deep: Depth = False
+    namespace: dict[str, Any], box: list[object], deep: Depth = False, may_be_partial: bool = False
 ) -> tuple[HeapGraph, Watched]:
     """Takes the object out of `box`, which must be the only reference to it that we have."""
-    graph, watched = _guarded(namespace, box, deep=deep)
+    graph, watched = _guarded(namespace, box, deep=deep, may_be_partial=may_be_partial)
     assert watched is not None
     return graph, watched
 
@@ -70,20 +86,43 @@ def _guarded(
     box: list[object],
     extra: ExtraFacts | None = None,
     deep: Depth = False,
+    *,
+    may_be_partial: bool = False,
+    is_partial: bool = False,
 ) -> tuple[HeapGraph, Watched | None]:
     with ClearsOwnFrames(), CollectorPause(), Standstill(), Heap() as heap:
-        if box:
+        if is_watching := bool(box):
             heap.watch(box.pop())
         if extra is not None:
             extra.prepare()
-        process.require_room_for_walk()
-        graph, watched = _Capture(heap, namespace, deep is True).run(extra)
-        if isinstance(deep, bool) or not deep(graph, watched):
-            return graph, watched
-        if watched is not None:
+        try:
+            heap.room = gauges.room_bytes()
+            budget = min(max(heap.room // 4, _LEAST_BUDGET), _MOST_BUDGET) * is_partial
+            graph, watched = _Capture(heap, namespace, deep is True, budget).run(extra)
+            if isinstance(deep, bool) or not deep(graph, watched):
+                return graph, watched
+            del graph
+            deep = True
+        except MemoryError:
+            if not may_be_partial:
+                _require_room(heap)
+                raise
+            deep, may_be_partial, is_partial = False, False, True
+        finally:
+            FUSE.excuse_growth()
+        if is_watching:
             box.append(heap.watched)
-    del graph
-    return _guarded(namespace, box, extra, deep=True)
+    return _guarded(
+        namespace, box, extra, deep, may_be_partial=may_be_partial, is_partial=is_partial
+    )
+
+
+def _require_room(heap: Heap) -> None:
+    if heap.cost() > heap.room:
+        raise OutOfMemoryError(
+            f"Walking this heap needs at least {format_bytes(heap.cost())}, "
+            f"and only {format_bytes(heap.room)} of memory is available."
+        ) from None
 
 
 class ClearsOwnFrames:
@@ -113,10 +152,12 @@ class ClearsOwnFrames:
 class _Capture:
     """The steps of a capture, in order."""
 
-    def __init__(self, heap: Heap, namespace: dict[str, Any], is_deep: bool) -> None:
-        self._heap, self._is_deep = heap, is_deep
+    def __init__(self, heap: Heap, namespace: dict[str, Any], is_deep: bool, budget: int) -> None:
+        self._heap, self._is_deep, self._budget = heap, is_deep, budget
+        self._limit = gauges.nearest_limit()
         self._arrays, notes = array_reader()
         self._scene = Scene(heap, Memory(heap, self._arrays), namespace)
+        self._scene.budget = budget
         for note in notes:
             self._scene.note(note)
         boundary = Boundary("What is free in the allocator of {title} counts as unknown ({error}).")
@@ -153,15 +194,20 @@ class _Capture:
     def _read_process(self, libraries: Libraries, blocks: TrackedBlocks) -> Interpreter:
         """Fill the heap's table."""
         scene = self._scene
-        walk = Walk(self._heap, self._arrays, libraries.subject_types, self._is_deep)
-        interpreter = Interpreter(walk, libraries.lending)
+        walk = Walk(self._heap, self._arrays, libraries.subject_types, self._is_deep, self._budget)
+        starts = roots.starts_of_partial_walk(scene.namespace) if self._budget else None
+        interpreter = Interpreter(walk, libraries.lending, starts=starts)
         scene.lent = interpreter.lent
         if not interpreter.complete:
             scene.note(
                 "This Python is laid out unlike the one that tensorscope was built for, so frozen "
                 "garbage is missing and exit callbacks show as native. Reinstalling fixes that."
             )
-        roots.add_modules(scene)
+        if self._budget:
+            scene.note(_PARTIAL)
+            scene.heap.seal(scene.heap.node(scene.namespace))
+        else:
+            roots.add_modules(scene)
         libraries.read_all(walk)
         roots.add_variables(scene)
         roots.add_threads(scene, interpreter)
@@ -195,7 +241,11 @@ class _Capture:
             return [known[holder] for holder in holders if holder.kind in kinds]
 
         holdings = Holdings(
-            self._heap, nodes("variable", "out"), nodes("module"), nodes("traceback", "thread")
+            self._heap,
+            nodes("variable", "out"),
+            nodes("module"),
+            nodes("traceback", "thread"),
+            self._budget > 0,
         )
         found = [holdings.native, holdings.permanent_cycles, holdings.collectable_cycles]
         reduction = Reduction(
@@ -220,6 +270,7 @@ class _Capture:
         for note in tracking.notes() if is_tracking else ():
             self._scene.remark(note)
         books = self._reading.books(reduction, self._large_object_bytes, self._scanned)
+        origins = [Origin(*origin) for origin in reduction.origins]
         return HeapGraph(
             graph=reduction.graph,
             holders=tuple(holders),
@@ -236,9 +287,9 @@ class _Capture:
             buffer_nodes=reduction.buffer_nodes,
             buffer_sizes=reduction.buffer_sizes,
             buffer_origins=reduction.buffer_origins,
-            origins=tuple(Origin(*origin) for origin in reduction.origins),
+            origins=tuple(each._replace(exact=each.exact and not self._budget) for each in origins),
             sites=blocks.sites(reduction),
-            process=ProcessTotals(self._reading.resident, books.free, devices, books),
+            process=ProcessTotals(self._reading.resident, books.free, devices, books, self._limit),
             has_magics=self._scene.has_magics,
             notes=self._scene.notes,
             is_tracking=is_tracking,

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterable
+from contextlib import suppress
 
 from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.registry import loaded_libraries
@@ -16,7 +17,7 @@ def release(kinds: Iterable[str], *, collects: bool = True) -> tuple[str, ...]:
     for kind in kinds:
         for library in loaded_libraries():
             if kind in library.releases:
-                with boundary.around(library):
+                with suppress(MemoryError), boundary.around(library):
                     library.releases[kind]()
     # What an object array or a native object holds becomes garbage only once that is freed.
     for _ in range(_MOST_COLLECTIONS if collects else 0):

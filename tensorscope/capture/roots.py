@@ -4,11 +4,13 @@ import os.path
 import sys
 import threading
 from types import CodeType, ModuleType
+from typing import Any
 
 from tensorscope._native.heap.interpreter import Interpreter
 from tensorscope._native.heap.packages import Packages
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import is_instance, stored_attributes
+from tensorscope.adapters.ipython.shell import active_shell
 from tensorscope.model.findings import Holder
 from tensorscope.model.graph import HIDDEN, INFERRED, Kind, Role
 
@@ -48,6 +50,11 @@ def add_modules(scene: Scene) -> None:
         heap.link(holder, node, name)
         packages.add_module(node, name)
     packages.claim()
+
+
+def starts_of_partial_walk(namespace: dict[str, Any]) -> list[object]:
+    """The variables, and where a shell and the interpreter keep results and exceptions."""
+    return [*dict.values(namespace), namespace, active_shell(), vars(sys)]
 
 
 def add_variables(scene: Scene) -> None:

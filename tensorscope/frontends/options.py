@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from tensorscope.errors import UsageError
 from tensorscope.model.archive.files import as_path, require_destination
@@ -14,6 +14,12 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:].removesuffix('.')}.")
+
+
+class FuseSetting(NamedTuple):
+    """A request to arm the fuse."""
+
+    size: int | None  # beside the system's limits
 
 
 def positive_integer(text: str) -> int:

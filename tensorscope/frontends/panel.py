@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import os
 import tempfile
+import time
 from collections import deque
 from functools import partial
 from pathlib import Path
@@ -15,13 +17,15 @@ from tensorscope.api.looking import snapshot
 from tensorscope.api.releasing import free
 from tensorscope.api.remote import load
 from tensorscope.browser.pacing import PACER
-from tensorscope.browser.protocol import VERSION, Json, Source, failure
+from tensorscope.browser.protocol import VERSION, Json, Source, failure, site_json
 from tensorscope.browser.views.timeline import timeline_view
-from tensorscope.capture import process
+from tensorscope.capture import gauges, process, records
 from tensorscope.capture.tracking import Recording
 from tensorscope.errors import UsageError
+from tensorscope.frontends.ipython.limiting import limiting_of
 from tensorscope.frontends.ipython.tracking import tracking_of
 from tensorscope.results.base import showing
+from tensorscope.results.limit import Last, describe_ending
 from tensorscope.results.snapshot import Snapshot, releases_in
 
 COMM_TARGET = "tensorscope"
@@ -77,6 +81,9 @@ class _Host:
             "type": "status",
             "version": VERSION,
             "resident": process.resident_bytes(),
+            "limit": gauges.nearest_limit().nbytes,
+            "fuse": bool((limiting := limiting_of(self._shell)) and limiting.armed),
+            "process": {"pid": os.getpid(), "time": time.time()},
             "tracking": bool(recording and recording.is_open),
             "cellIds": list(self._cell_ids),
             "usage": [(cell.cell, cell.kept_bytes, cell.peak_bytes) for cell in cells],
@@ -91,6 +98,23 @@ class _Host:
         self._shell.extension_manager.load_extension("tensorscope")
         if magic := tracking_of(self._shell):
             magic.resume() if on else magic.stop()
+
+    def set_fuse(self, on: bool) -> None:
+        self._shell.extension_manager.load_extension("tensorscope")
+        if magic := limiting_of(self._shell):
+            magic.arm() if on else magic.disarm()
+
+
+def _last_moment(pid: int, alive_at: float) -> Json:
+    """Of the kernel that this one has replaced."""
+    if (record := records.record_of(pid, alive_at)) is None:
+        raise UsageError("It kept no record. With Limit or Track on, this says where it was.")
+    return {
+        **showing(Last.of(record)).source.payload(),
+        "ending": describe_ending(record),
+        "site": site_json(record.site),
+        "cellIds": [(record.cell, record.cell_id)] if record.cell and record.cell_id else [],
+    }
 
 
 def _cell_id(result: Any) -> str | None:
@@ -134,8 +158,10 @@ class _Page:
                 is_current = serial == self._serial
                 source = self._source if is_current else failure("This view is out of date.")
                 return source.reply(query)
-            case {"type": "track", "on": bool(on)}:
-                self._host.set_tracking(on)
+            case {"type": "last", "pid": int(pid), "time": int(alive_at) | float(alive_at)}:
+                return _last_moment(pid, alive_at)
+            case {"type": "track" | "limit" as switch, "on": bool(on)}:
+                (self._host.set_tracking if switch == "track" else self._host.set_fuse)(on)
                 self._host.announce()
                 return Source({"kind": "report", "blocks": []}).payload()
             case {"type": "free", "kind": str(kind)} if kind in RELEASES:

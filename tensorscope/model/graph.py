@@ -13,6 +13,7 @@ from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.model.books import Books
 from tensorscope.model.findings import CountEvent, Holder, Site
+from tensorscope.model.limits import Limit
 
 # Edge flags. cysrc/graph/index.pxd says what they mean.
 HIDDEN = EDGE_FLAGS["HIDDEN"]
@@ -136,6 +137,7 @@ class ProcessTotals:
     allocator_free_bytes: int | None = None
     devices: tuple[DeviceTotals, ...] = ()
     books: Books | None = None  # older files have none
+    limit: Limit | None = None  # the nearest
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -21,7 +21,9 @@ _COLUMNS = (
 def overview_blocks(overview: Overview, limit: int) -> list[Block]:
     rows = overview.rows(limit)
     host, *others = overview.bars
-    blocks: list[Block] = [*_resident(host, overview.books), *map(_total, others), Break()]
+    blocks: list[Block] = _resident(host, overview.books)
+    blocks += [paragraph(muted(overview.room))] if overview.room else []
+    blocks += [*map(_total, others), Break()]
     if rows:
         blocks.append(Table(_COLUMNS, [_cells(row) for row in rows]))
     elif not overview.holder_count:

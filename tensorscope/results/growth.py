@@ -87,6 +87,7 @@ class Freed(Result):
     dry_run: bool
     notes: tuple[str, ...]
     _releases: tuple[Release, ...]
+    _is_measured: bool = True
 
     def _report(self) -> list[Block]:
         objects = f" and {format_bytes(self.object_bytes)} of Python objects"
@@ -102,6 +103,8 @@ class Freed(Result):
         returned = f"; resident memory fell by {format_bytes(max(self.returned_bytes, 0))}."
         if not collects([each.kind for each in self._releases]):
             return [paragraph(f"Allocators gave back their free memory{returned}")]
+        if not self._is_measured:
+            size = ["what it could, with no room to count the buffers"]
         blocks: list[Block] = [paragraph("Freed ", *size, returned)]
         if costs := [cost for _, _, cost in self._releases if cost]:
             blocks.append(paragraph(muted(f"Given up: {'; '.join(costs)}.")))

@@ -145,6 +145,12 @@ class Snapshot(Result):
         return self._heap.process.resident_bytes
 
     @property
+    def limit_bytes(self) -> int | None:
+        """The limit under which the process had least room. Older files have none."""
+        limit = self._heap.process.limit
+        return limit.nbytes if limit else None
+
+    @property
     def breakdown(self) -> dict[str, int]:
         """Resident bytes as "buffers", "objects", "native", "files", "free" and "unknown"."""
         return self._ledger.books.parts()
@@ -222,6 +228,7 @@ class Snapshot(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             "resident_bytes": self.resident_bytes,
+            "limit_bytes": self.limit_bytes,
             "breakdown": self.breakdown,
             "files": self.files,
             "buffer_bytes": self.buffer_bytes,

@@ -162,7 +162,9 @@ def test_a_notebook_is_never_the_output(call, write):
 
 def test_a_failed_snapshot_leaves_the_one_before(call, write):
     starve = "import psutil, types; psutil.virtual_memory = psutil.swap_memory = lambda: none"
-    text = notebook_of("import types; none = types.SimpleNamespace(available=0, free=0)", starve)
+    text = notebook_of(
+        "import types; none = types.SimpleNamespace(available=0, free=0, total=1)", starve
+    )
     outcome = call("run", "--json", write("a.ipynb", text))
     assert (outcome.status, set(outcome.data["variables"])) == (1, {"types", "none"})
     (note,) = outcome.data["notes"]

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ def test_pytest_finds_the_plugin_and_each_check_works(tmp_path):
         "def test_peak(): np.ones(10**6)\n"
         "def test_kept(expect_freed): kept.append(np.ones(9)); expect_freed(kept[-1])\n"
         "@pytest.mark.tensorscope_guard\n"
+        "def test_guarded(): np.ones(9)\n"
         "@pytest.mark.tensorscope_no_leaks\n"
         "@pytest.mark.tensorscope_peak('10 MB')\n"
         "def test_sound(expect_freed): expect_freed(np.ones(10**6))\n"
@@ -48,6 +50,8 @@ def test_pytest_finds_the_plugin_and_each_check_works(tmp_path):
     command = [PROGRAMS / "pytest", "--strict-markers", "-q", "-rfp"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     outcomes = dict(map(reversed, re.findall(r"^([A-Z]+) test_it.py::test_(\w+)", printed, re.M)))
+    has_guard = find_spec("tensorscope._native.linux.guard.watch") is not None
+    assert outcomes.pop("guarded", "SKIPPED") == ("PASSED" if has_guard else "SKIPPED")
     assert outcomes == {"leaks": "FAILED", "peak": "FAILED", "kept": "FAILED", "sound": "PASSED"}
     assert "Error" not in printed
 

@@ -124,8 +124,8 @@ OBSTACLES = {
     """,
     "needs Linux": "from tensorscope.capture import deep_scan; deep_scan.FrozenCopy = None",
     "too little memory": """
-        from tensorscope.capture import process
-        process.room_bytes = lambda needed: needed or 100_000
+        from tensorscope.capture import deep_scan, gauges
+        deep_scan.gauges = type(gauges)("gauges"); deep_scan.gauges.room_bytes = lambda: 100_000
     """,
     "not understood": """
         from tensorscope.capture import allocators

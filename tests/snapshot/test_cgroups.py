@@ -4,7 +4,7 @@ import pytest
 from looking import MB
 
 import tensorscope as ts
-from tensorscope.capture import cgroups
+from tensorscope.capture import cgroups, gauges
 
 V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
 V2 = "memory.max", "memory.current", "inactive_file"
@@ -31,18 +31,18 @@ def system(tmp_path, monkeypatch):
 @pytest.mark.parametrize("names", [V1, V2])
 def test_the_tightest_ancestor_decides_and_cache_is_not_use(system, names):
     system(names, "/job/step", {"job": (900, 800, 50), "job/step": (5000, 700, 0)})
-    assert cgroups.room_bytes() == 150
+    assert gauges.nearest_limit() == ("cgroup", 900, 150)
 
 
 def test_a_container_sees_its_own_group_as_the_root(system):
     system(V1, "/docker/1f", {".": (900, 800, 0)}, root="/docker/1f")
-    assert cgroups.room_bytes() == 100
+    assert gauges.nearest_limit() == ("cgroup", 900, 100)
 
 
 def test_no_limit_and_no_files(system):
-    assert cgroups.room_bytes() is None
+    assert gauges.nearest_limit().source == "machine"
     system(V2, "/", {".": ("max", 800, 0)})
-    assert cgroups.room_bytes() is None
+    assert gauges.nearest_limit().source == "machine"
 
 
 def test_a_walk_is_refused_near_the_limit(system):

@@ -7,8 +7,12 @@ import type { KernelLink, Views } from "./link";
 
 export type Release = Views["releases"][number];
 
-export async function setTracking(link: KernelLink, on: boolean): Promise<void> {
-  await perform(link, { type: "track", on });
+export async function setSwitch(
+  link: KernelLink,
+  type: "track" | "limit",
+  on: boolean,
+): Promise<void> {
+  await perform(link, { type, on });
 }
 
 /** Nothing is freed unless the user agrees, having seen the gain and the cost. */

@@ -14,13 +14,14 @@ import { adoptStyles } from "../mount";
 import type { Site } from "../protocol";
 import styles from "../styles/lab.css";
 import { REVEAL_EVENT, REVEAL_MARK } from "../views/parts";
-import { setTracking } from "./actions";
+import { setSwitch } from "./actions";
 import { reveal, showBadges } from "./cells";
-import { KernelLink } from "./link";
+import type { KernelLink, Status } from "./link";
 import { renderOutputs } from "./outputs";
 import { MemoryPanel } from "./panel";
 import { openSnapshotFiles } from "./snapshot-file";
 import { StatusItem } from "./status-item";
+import { WatchedNotebook } from "./watched";
 
 const outputs: JupyterFrontEndPlugin<void> = {
   id: "tensorscope-lab:outputs",
@@ -62,33 +63,45 @@ async function activatePanel(
 
   const settings = await registry.load(panel.id);
   const isOn = (name: string) => settings.get(name).composite === true;
-  const links = new WeakMap<NotebookPanel, KernelLink>();
-  const current = () => (notebooks.currentWidget && links.get(notebooks.currentWidget)) ?? null;
+  const watched = new WeakMap<NotebookPanel, WatchedNotebook>();
+  const current = () => (notebooks.currentWidget && watched.get(notebooks.currentWidget)) ?? null;
+  const statusOf = (notebook: NotebookPanel) => watched.get(notebook)?.link.status ?? null;
 
-  const updateItem = () => item.describe(isOn("statusBar") ? (current()?.status ?? null) : null);
+  const updateItem = () => item.describe(isOn("statusBar") ? current() : null);
   const updateBadges = (notebook: NotebookPanel) =>
-    showBadges(notebook, isOn("cellBadges") ? (links.get(notebook)?.status ?? null) : null);
+    showBadges(notebook, isOn("cellBadges") ? statusOf(notebook) : null);
 
   const adopt = (notebook: NotebookPanel): void => {
-    if (links.has(notebook)) {
+    if (watched.has(notebook)) {
       return;
     }
-    const link = new KernelLink(notebook.sessionContext, () => isOn("connectAtStart"));
+    const parts = new WatchedNotebook(notebook, () => isOn("connectAtStart"));
+    const { link, pulse, postmortem } = parts;
     let { status } = link;
-    links.set(notebook, link);
+    watched.set(notebook, parts);
     link.changed.connect(() => {
       if (status !== link.status) {
         status = link.status;
         updateBadges(notebook);
-        updateItem();
       }
     });
+    for (const { changed } of [link, pulse, postmortem]) {
+      changed.connect(() => {
+        updateItem();
+        view.draw();
+      });
+    }
   };
   const followCurrent = (): void => {
     notebooks.forEach(adopt);
     view.follow(current());
     updateItem();
   };
+  setInterval(() => {
+    if (!document.hidden && (isOn("statusBar") || view.isVisible)) {
+      void current()?.pulse.beat();
+    }
+  }, 1000);
   notebooks.widgetAdded.connect((_, notebook) => adopt(notebook));
   notebooks.currentChanged.connect(followCurrent);
   settings.changed.connect(() => {
@@ -97,15 +110,15 @@ async function activatePanel(
   });
   followCurrent();
 
-  revealSites(app, notebooks, links);
-  addCommands(app, palette, open, current);
+  revealSites(app, notebooks, statusOf);
+  addCommands(app, palette, open, () => current()?.link ?? null);
 }
 
 /** A widget cannot import this extension, so a click on a site arrives as an event. */
 function revealSites(
   app: JupyterFrontEnd,
   notebooks: INotebookTracker,
-  links: WeakMap<NotebookPanel, KernelLink>,
+  statusOf: (notebook: NotebookPanel) => Status | null,
 ): void {
   document.body.toggleAttribute(REVEAL_MARK, true);
   document.addEventListener(REVEAL_EVENT, (event) => {
@@ -116,9 +129,7 @@ function revealSites(
     if (notebook) {
       app.shell.activateById(notebook.id);
     }
-    void Promise.resolve(
-      notebook && reveal(notebook, links.get(notebook)?.status ?? null, site),
-    ).then(
+    void Promise.resolve(notebook && reveal(notebook, statusOf(notebook), site)).then(
       (isFound) =>
         isFound || Notification.info("That cell is not in this notebook.", { autoClose: 4000 }),
     );
@@ -148,7 +159,7 @@ function addCommands(
     isToggled: isTracking,
     execute: async () => {
       const link = current();
-      await (link && setTracking(link, !isTracking()));
+      await (link && setSwitch(link, "track", !isTracking()));
     },
   });
   for (const name of ["show", "refresh", "track"]) {

@@ -1,4 +1,4 @@
-/** The connection to one session's kernel. tensorscope/browser/panel.py is the other end. */
+/** The connection to one session's kernel. tensorscope/frontends/panel.py is the other end. */
 import type { ISessionContext } from "@jupyterlab/apputils";
 import type { Kernel, KernelMessage } from "@jupyterlab/services";
 import type { JSONObject } from "@lumino/coreutils";
@@ -25,6 +25,10 @@ const Status = v.object({
   type: v.literal("status"),
   version: v.literal(VERSION),
   resident: amount,
+  limit: v.optional(amount),
+  fuse: v.optional(v.boolean()),
+  /** The kernel's own, by which the next one can find its record. */
+  process: v.optional(v.object({ pid: amount, time: amount })),
   tracking: v.boolean(),
   cellIds: v.array(v.tuple([amount, v.string()])),
   /** A cell's execution count, the bytes that it kept, and its peak. */

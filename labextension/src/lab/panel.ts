@@ -1,6 +1,7 @@
 /** The side panel: the active notebook's memory, with no code typed. */
 import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
+import * as v from "valibot";
 
 import { type Child, fill, h } from "../dom";
 import { bytes } from "../format";
@@ -8,8 +9,9 @@ import { PATHS } from "../icons";
 import { Viewer } from "../mount";
 import { readPayload } from "../protocol";
 import { iconButton, toggle } from "../views/parts";
-import { free, type Release, setTracking } from "./actions";
+import { free, type Release, setSwitch } from "./actions";
 import { EXPLANATIONS, type KernelLink, type Views } from "./link";
+import type { WatchedNotebook } from "./watched";
 
 export const logo = new LabIcon({
   name: "tensorscope:logo",
@@ -18,10 +20,14 @@ export const logo = new LabIcon({
   </svg>`,
 });
 
+const HasResident = v.object({ overview: v.object({ view: v.object({ resident: v.number() }) }) });
+
 type Tab = "Holders" | "Timeline";
 
 // Less than this is not worth what it costs.
 const SMALLEST_RELEASE = 100_000;
+// A look itself moves resident memory by less than this.
+const NOTABLE_CHANGE = 10_000_000;
 
 /** One link's views, which keep the reader's place while another notebook is in front. */
 class Pages {
@@ -47,10 +53,12 @@ class Pages {
 }
 
 export class MemoryPanel extends Widget {
-  private link: KernelLink | null = null;
+  private notebook: WatchedNotebook | null = null;
   private tab: Tab = "Holders";
   private readonly pages = new WeakMap<KernelLink, Pages>();
   private readonly header = h("header", "ts-panel-header");
+  private readonly now = h("p", "ts-now");
+  private readonly death = h("div");
   private readonly body = h("div", "ts-panel-body");
   private readonly footer = h("footer", "ts-panel-footer");
   private drawn: unknown[] = [];
@@ -60,16 +68,17 @@ export class MemoryPanel extends Widget {
     this.id = "tensorscope-panel";
     this.title.icon = logo;
     this.title.caption = "Tensor memory";
-    this.node.append(h("div", "ts-root ts-panel", this.header, this.body, this.footer));
+    this.node.append(
+      h("div", "ts-root ts-panel", this.header, this.death, this.now, this.body, this.footer),
+    );
     document.addEventListener("visibilitychange", () => this.updateWatching());
     this.draw();
   }
 
-  follow(link: KernelLink | null): void {
-    this.link?.changed.disconnect(this.onLinkChanged);
+  /** Call `draw` whenever a part of it has changed. */
+  follow(notebook: WatchedNotebook | null): void {
     this.link?.watch(false);
-    this.link = link;
-    link?.changed.connect(this.onLinkChanged);
+    this.notebook = notebook;
     this.updateWatching();
     this.draw();
   }
@@ -86,17 +95,25 @@ export class MemoryPanel extends Widget {
     this.header.querySelector("button")?.focus();
   }
 
-  private readonly onLinkChanged = () => this.draw();
+  private get link(): KernelLink | null {
+    return this.notebook?.link ?? null;
+  }
 
   private updateWatching(): void {
     this.link?.watch(this.isVisible && !document.hidden);
   }
 
-  private draw(): void {
+  draw(): void {
     const { link, tab } = this;
     this.toggleClass("ts-busy", !!link?.isBusy);
+    fill(this.now, this.notebook && presentFigure(this.notebook));
+    const notice = this.notebook?.postmortem.notice ?? null;
+    if (notice !== this.death.firstChild) {
+      fill(this.death, notice);
+    }
     // The kernel's status flickers with every message, and a button redrawn mid-click loses it.
-    const drawn = [link, link?.state, link?.views, link?.status?.tracking, link?.session.name, tab];
+    const switches = [link?.status?.tracking, link?.status?.fuse];
+    const drawn = [link, link?.state, link?.views, ...switches, link?.session.name, tab];
     if (drawn.every((each, index) => each === this.drawn[index]) && this.drawn.length > 0) {
       return;
     }
@@ -145,7 +162,8 @@ export class MemoryPanel extends Widget {
       };
       return h("button", { "aria-pressed": tab === this.tab, "data-key": tab, on: { click } }, tab);
     };
-    const track = (on: boolean) => void setTracking(link, on);
+    const track = (on: boolean) => void setSwitch(link, "track", on);
+    const limit = (on: boolean) => void setSwitch(link, "limit", on);
     return [
       h(
         "div",
@@ -164,10 +182,22 @@ export class MemoryPanel extends Widget {
           {},
           tabButton("Holders"),
           tabButton("Timeline"),
+          link.status.fuse !== undefined &&
+            h("label", {}, "Limit", toggle("Stop before memory runs out", link.status.fuse, limit)),
           h("label", {}, "Track", toggle("Track allocations", link.status.tracking, track)),
         ),
     ];
   }
+}
+
+/** Shown only while the holders do not tell the present. */
+function presentFigure({ link, pulse }: WatchedNotebook): Child {
+  const then = v.is(HasResident, link.views) ? link.views.overview.view.resident : null;
+  if (pulse.resident === null || (then && Math.abs(pulse.resident - then) < NOTABLE_CHANGE)) {
+    return null;
+  }
+  const earlier = then !== null && ` The holders are from an earlier look, at ${bytes(then)}.`;
+  return ["Now ", h("b", {}, pulse.text), ".", earlier];
 }
 
 /** A deep scan takes a moment, so the panel never starts one by itself. */

@@ -2,22 +2,23 @@
 import { Widget } from "@lumino/widgets";
 
 import { fill, h } from "../dom";
-import { bytes } from "../format";
 import { icon } from "../icons";
-import type { Status } from "./link";
+import type { WatchedNotebook } from "./watched";
 
 export class StatusItem extends Widget {
   private text = "";
 
   constructor(open: () => void) {
-    const title = "The kernel's resident memory. Click to see who holds it.";
+    const title = "The kernel's resident memory, and its limit. Click to see who holds it.";
     super({ node: h("button", { class: "ts-status", title, on: { click: open } }) });
     this.hide();
   }
 
-  describe(status: Status | null): void {
-    const text = status ? `${bytes(status.resident)}${status.tracking ? ", tracking" : ""}` : "";
-    this.setHidden(!status);
+  describe(notebook: WatchedNotebook | null): void {
+    const figure = notebook?.pulse.text ?? "";
+    const text = figure + (notebook?.link.status?.tracking ? ", tracking" : "");
+    this.setHidden(!figure);
+    this.toggleClass("ts-stale", !!notebook?.link.isBusy && !notebook.pulse.isLive);
     if (text !== this.text) {
       this.text = text;
       fill(this.node, icon("logo"), text);

@@ -5,5 +5,10 @@ class Holdings:
     permanent_cycles: int
     collectable_cycles: int
     def __init__(
-        self, heap: Heap, users: list[int], modules: list[int], others: list[int]
+        self,
+        heap: Heap,
+        users: list[int],
+        modules: list[int],
+        others: list[int],
+        is_partial: bool = False,
     ) -> None: ...

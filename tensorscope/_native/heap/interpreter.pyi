@@ -14,7 +14,11 @@ class Interpreter:
     watched_refcount: int
     lent: dict[int, int]
     def __init__(
-        self, walk: Walk, lending: tuple[tuple[type, int], ...] = (), read_internals: bool = True
+        self,
+        walk: Walk,
+        lending: tuple[tuple[type, int], ...] = (),
+        read_internals: bool = True,
+        starts: list[object] | None = None,
     ) -> None: ...
 
 def tracked_instances(base: type) -> list[Any]: ...

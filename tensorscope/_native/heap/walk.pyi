@@ -8,6 +8,7 @@ class Walk:
         arrays: Arrays,
         subject_types: tuple[type, ...],
         keeps_handles: bool = False,
+        budget: int = 0,
     ) -> None: ...
     @property
     def large_object_bytes(self) -> int: ...

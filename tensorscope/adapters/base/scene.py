@@ -5,6 +5,7 @@ from __future__ import annotations
 import os.path
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import takewhile
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -60,6 +61,7 @@ class Scene:
         self.reserved_names: set[str] = set()
         self.lent: dict[int, int] = {}  # see `HeapAdapter.lending`
         self.has_magics = False
+        self.budget = 0  # of a partial walk, as `Heap.cost` counts
         self.caller: tuple[int, CodeType] | None = None  # the frame that called us
         self._owner_routes: dict[object, list[Route | None]] = {}
 
@@ -79,10 +81,14 @@ class Scene:
     def notes(self) -> tuple[str, ...]:
         return tuple(self.boundary.notes | self._unread | self._remarks)
 
+    def is_spent(self) -> bool:
+        """Whether adapters must stop. In a partial walk they may add as much as the walk did."""
+        return self.budget > 0 and self.heap.cost() > 2 * self.budget
+
     def read_each(self, adapter: HeapAdapter, read: Reader, nodes: list[int]) -> None:
         """One object that cannot be read costs none of the others."""
         object_of = self.heap.object
-        for node in nodes:
+        for node in takewhile(lambda _: not self.is_spent(), nodes) if self.budget else nodes:
             try:
                 read(node, object_of(node))
             except BaseException as error:

@@ -50,11 +50,12 @@ def running_cell() -> int | None:
     return None if shell is None else shell.displayhook.prompt_count
 
 
-def file_of(source: str) -> str:
-    """The name that a cell which is about to run within another will get."""
+def file_of(source: str, number: int | None = None) -> str:
+    """The name that a cell which is about to run will get. One within another has no number."""
     shell = active_shell()
-    name = shell.compile.get_code_name(source, shell.transform_cell(source), shell.execution_count)
-    return str(name)
+    # A kernel's names do not depend on this, and transforming a cell may run the user's code.
+    python = source if hasattr(shell, "kernel") else shell.transform_cell(source)
+    return str(shell.compile.get_code_name(source, python, number or shell.execution_count))
 
 
 def has_run(source: str) -> bool:

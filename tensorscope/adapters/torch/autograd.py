@@ -64,7 +64,7 @@ class Autograd:
         if self._is_being_detached(address) or (function := self._grad_fn(tensor)) is None:
             return
         pending = [(tensor_node, function, GRAPH_STEP)]
-        while pending:
+        while pending and not self._scene.is_spent():
             source, function, step = pending.pop()
             node = self._scene.hold(source, function, step)
             if node in self._seen:

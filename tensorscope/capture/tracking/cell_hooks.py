@@ -2,9 +2,11 @@
 
 import re
 import threading
+from contextlib import suppress
 from typing import Any
 
 from tensorscope.adapters.ipython.cells import TIMED_FILES, file_of, has_run, running_cell
+from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.capture.tracking.recording import Recording
 from tensorscope.capture.tracking.sites import BodyPosition
 from tensorscope.capture.tracking.tracker import TRACKER
@@ -52,9 +54,9 @@ class CellHooks:
             while self._sources and (is_beside or info.store_history):
                 self._close()
             self._thread = thread
-            self._open(info.raw_cell)
+            self._open(info.raw_cell, getattr(info, "cell_id", None) or "")
 
-    def _open(self, source: str) -> None:
+    def _open(self, source: str, cell_id: str) -> None:
         self._sources.append(source)
         if len(self._sources) > 1:
             file = self._nested_files[source] = file_of(source)
@@ -65,7 +67,9 @@ class CellHooks:
                 TRACKER.read_records()
             if file := self._nested_files.pop(source, ""):
                 TRACKER.sites.set_body(file, None)
-            self._begin()
+            self._begin(cell_id)
+            with suppress(Exception):  # IPython is about to report what it cannot transform
+                RECORD.name_file(file_of(source, self._number), self._number)
         if timed := _TIMED_CELL.match(source):
             body = source[timed.end() :]
             # A `%time` within it would use the same file name for other lines.
@@ -83,9 +87,9 @@ class CellHooks:
         if not self._sources:
             self._recording.end_cell()
 
-    def _begin(self) -> None:
+    def _begin(self, cell_id: str = "") -> None:
         self._number = running_cell() or 0
-        self._recording.begin_cell(self._number)
+        self._recording.begin_cell(self._number, cell_id)
 
     def _place_of(self, body: str) -> BodyPosition:
         above, found, _ = self._sources[0].rpartition(body.strip() or "\n")

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorscope._native.track import recorder
+from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.capture.tracking.resident import ResidentWatch, Stretch
+from tensorscope.capture.tracking.sites import library_markers
 from tensorscope.capture.tracking.tracker import TRACKER
 from tensorscope.model.events import NOTABLE_CHANGE, BlockEvent, CellUsage, PeakLine, Usage
 from tensorscope.model.findings import Site
@@ -28,10 +30,17 @@ class Recording:
 
     With `max_events`, it keeps that many allocations and frees between calls of `take_events()`.
     With `native`, it also counts the blocks of Arrow and malloc, and watches resident memory.
+    With either that or `keeps_record`, the process keeps a record in case it is killed.
     """
 
     def __init__(
-        self, min_bytes: int, *, cuda: bool = False, native: bool = False, max_events: int = 0
+        self,
+        min_bytes: int,
+        *,
+        cuda: bool = False,
+        native: bool = False,
+        max_events: int = 0,
+        keeps_record: bool = False,
     ) -> None:
         self.min_bytes = min_bytes
         self.cuda = cuda
@@ -45,6 +54,9 @@ class Recording:
         )
         self._resident = ResidentWatch() if native else None
         self._whole = self._stretch()  # up to the end of the last cell
+        if native or keeps_record:
+            with TRACKER.lock:
+                RECORD.keep(self, library_markers())
 
     @property
     def is_open(self) -> bool:
@@ -61,13 +73,15 @@ class Recording:
                 self._state = self.usage()
             finally:
                 self._resident = None
+                RECORD.drop(self)
                 TRACKER.close(account)
 
-    def begin_cell(self, number: int) -> None:
+    def begin_cell(self, number: int, cell_id: str = "") -> None:
         with TRACKER.lock:
             if isinstance(account := self._state, Usage):
                 return
             TRACKER.sites.set_running(number)
+            RECORD.begin_cell(number, cell_id)
             account.set_paused(False)
             TRACKER.hook_new_libraries()
             self._restart_watch(paused=False)
@@ -87,6 +101,7 @@ class Recording:
                     self._cells.append(usage)
                     self._cells_counted += 1
             self._restart_watch(paused=True)
+            RECORD.end_cell()
             TRACKER.sites.set_running(None)
             TRACKER.sites.sweep()
 
@@ -124,6 +139,15 @@ class Recording:
                 resident_peak_bytes=peak,
                 resident_rise_bytes=peak - self._whole.start,
             )
+
+    def largest_line(self) -> PeakLine | None:
+        """At the peak of the running cell, or else of the whole run."""
+        with TRACKER.lock:
+            account = self._cell.account if self._cell else self._state
+            lines = (
+                account.peak_lines if isinstance(account, Usage) else _peak_lines(account.read())
+            )
+            return lines[0] if lines else None
 
     def _measure(self, cell: _OpenCell, run: recorder.Reading) -> CellUsage | None:
         if run.totals["peak"] > cell.run_before.totals["peak"]:

@@ -12,6 +12,7 @@ from tensorscope._native.track import recorder
 from tensorscope.adapters.base.allocator import Frame
 from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.ipython.cells import cell_of, running_cell
+from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.model.findings import Site
 
 # Code that has no file because a tool wrote it.
@@ -95,6 +96,7 @@ class SiteBook:
         self.collect()
         if place:
             self._bodies[file] = place
+            RECORD.name_file(file, *place)
         else:
             self._bodies.pop(file, None)
         self.configure()

@@ -10,6 +10,7 @@ from tensorscope._native.track import recorder
 from tensorscope.adapters.base.allocator import Frame
 from tensorscope.adapters.base.library import Library
 from tensorscope.capture.tracking.hooks import DeviceHistories, RecorderHooks
+from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.capture.tracking.recorded_blocks import RecordedBlocks
 from tensorscope.capture.tracking.sites import SiteBook
 from tensorscope.model.events import MALLOC, TrackedBlock
@@ -49,7 +50,7 @@ class Tracker:
         """What tracking cannot see, one line each."""
         with self.lock:
             notes = [*self._hooks.hooking.boundary.notes, *self._histories.notes()]
-            notes += self._recorded.boundary.notes
+            notes += [*self._recorded.boundary.notes, *RECORD.notes()]
             if not self.sites.reads_frames:
                 notes.append("lines are not tracked: reinstall tensorscope for this Python")
             return (*notes, self.sites.failure) if self.sites.failure else tuple(notes)

@@ -1,21 +1,26 @@
 """Run a notebook in a new kernel of this Python. The file is only read.
 
-The kernel saves a snapshot after every cell, since it cannot be asked for one once it has died.
+The kernel saves a snapshot after each cell that changes its memory much, since it cannot be asked
+for one once it has died.
 """
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorscope.api.remote import load
-from tensorscope.errors import Error, UnsupportedError
+from tensorscope.capture import records
+from tensorscope.errors import Error, UnsupportedError, UsageError
 from tensorscope.frontends.cli.notebook_file import Cell, read_code_cells
+from tensorscope.frontends.options import FuseSetting
 from tensorscope.render.document import printable
 from tensorscope.results.snapshot import Snapshot, with_notes
 
@@ -35,18 +40,35 @@ _IN_KERNEL = "tensorscope.frontends.cli.in_kernel"
 _LONGEST_SOCKET_PATH = 100  # macOS allows 103 bytes, and each channel adds a suffix
 
 
-def run_notebook(path: Path) -> tuple[Snapshot, bool]:
+def run_notebook(path: Path, fuse: FuseSetting | None) -> tuple[Snapshot, bool]:
     """Also returns whether the notebook succeeded."""
     cells = read_code_cells(path)
     with tempfile.TemporaryDirectory(prefix="tensorscope-") as folder:
         saved = Path(folder, "snapshot")
         with _new_kernel(path.absolute().parent, folder) as client:
             run = _Run(client, saved)
-            succeeded = run.execute(cells)
+            with _interrupted_by_sigterm():
+                succeeded = run.execute(cells, fuse)
         if not saved.exists():
             raise Error(f"There is no memory to report on. {' '.join(run.notes)}")
         snapshot = load(saved)
     return with_notes(snapshot, (*run.notes, *snapshot.notes)), succeeded
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    def interrupt(number: int, frame: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class _ThisPython(AsyncKernelManager):
@@ -89,6 +111,11 @@ def _new_kernel(working_folder: Path, private_folder: str) -> Iterator[NotebookC
         yield client
 
 
+class _Outcome(NamedTuple):
+    is_true: bool
+    failure: str | None
+
+
 class _Run:
     def __init__(self, client: NotebookClient, saved: Path) -> None:
         self.notes: list[str] = []
@@ -97,14 +124,18 @@ class _Run:
         self._saved_after = 0  # cells
         self._save_failure: str | None = None
         self._reply: dict[str, Any] = {}  # to the latest cell
+        self._started = time.time()
+        self._pid: int = client.km.provisioner.pid  # type: ignore[union-attr]
         client.on_cell_executed = self._keep_reply
 
-    def execute(self, cells: Sequence[Cell]) -> bool:
+    def execute(self, cells: Sequence[Cell], fuse: FuseSetting | None) -> bool:
         """Stops at the first cell that raises without leave to, or that kills the kernel."""
         number, succeeded = 0, True
         try:
-            if failure := self._call("start_tracking"):
+            if failure := self._call("start_tracking").failure:
                 self.notes.append(f"Allocations were not tracked: {failure}.")
+            if fuse and (failure := self._call("arm_fuse", fuse.size).failure):
+                raise UsageError(f"{failure}.")
             self._save(0, is_last=not cells)
             for number, cell in enumerate(cells, 1):
                 _tell(f"[{number}/{len(cells)}] {cell.source.strip().splitlines()[0][:70]}")
@@ -113,14 +144,24 @@ class _Run:
                 if not succeeded:
                     break
         except (DeadKernelError, KeyboardInterrupt) as error:
-            what = "The kernel died" if isinstance(error, DeadKernelError) else "Interrupted"
-            cause = f"{what} in cell {number}." if number else f"{what}."
+            cause = self._describe_end(error, number)
             _tell(cause)
             self._note_staleness(cause)
             return False
         if self._save_failure:
             self._note_staleness(f"The last snapshot failed: {self._save_failure}.")
         return succeeded and not self._save_failure
+
+    def _describe_end(self, error: BaseException, number: int) -> str:
+        is_dead = isinstance(error, DeadKernelError)
+        what = "Terminated" if isinstance(error, _Terminated) else "Interrupted"
+        words = ("The kernel died" if is_dead else what) + f" in cell {number}" * (number > 0)
+        record = records.record_of(self._pid, self._started)
+        if record and record.site and record.site.line:
+            words += f", at {record.site}"
+        if record and record.limit and is_dead and record.was_out_of_memory:
+            return f"{words}. It probably ran out of memory, with {record.limit.describe_room()}."
+        return f"{words}."
 
     def _execute_cell(self, cell: Cell, number: int) -> bool:
         node = new_code_cell(cell.source)  # type: ignore[no-untyped-call]
@@ -141,16 +182,16 @@ class _Run:
         self._reply = execute_reply["content"]
 
     def _save(self, after: int, *, is_last: bool) -> None:
-        self._save_failure = self._call("save_snapshot", str(self._saved), is_last)
-        if not self._save_failure:
+        is_saved, self._save_failure = self._call("save_snapshot", str(self._saved), is_last)
+        if is_saved:
             self._saved_after = after
 
     def _note_staleness(self, cause: str) -> None:
         when = f"after cell {self._saved_after}" if self._saved_after else "before the first cell"
         self.notes.append(f"{cause} This is its memory {when}." if self._saved.exists() else cause)
 
-    def _call(self, function: str, *arguments: str | bool) -> str | None:
-        """Returns why it failed, if it did. It leaves no name, history or execution count."""
+    def _call(self, function: str, *arguments: str | int | None) -> _Outcome:
+        """It leaves no name, history or execution count."""
         assert self._client.kc is not None
         call = f"__import__({_IN_KERNEL!r}, fromlist=['_']).{function}(*{arguments!a})"
         request = self._client.kc.execute("", silent=True, user_expressions={"call": call})
@@ -158,8 +199,9 @@ class _Run:
         assert reply is not None  # there is no timeout
         outcome = reply["content"].get("user_expressions", {}).get("call", reply["content"])
         if outcome["status"] == "ok":
-            return None
-        return str(outcome.get("evalue") or outcome["status"]).partition("\n")[0].rstrip(".")
+            return _Outcome(outcome["data"].get("text/plain") == "True", None)
+        reason = str(outcome.get("evalue") or outcome["status"])
+        return _Outcome(False, reason.partition("\n")[0].rstrip("."))
 
 
 def _tell(line: str) -> None:

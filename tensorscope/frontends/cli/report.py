@@ -13,7 +13,7 @@ from tensorscope.errors import UsageError
 from tensorscope.frontends.options import destination, size
 from tensorscope.model.archive.files import write_atomically
 from tensorscope.model.units import format_bytes, plural
-from tensorscope.results.base import showing
+from tensorscope.results.base import Result, showing
 from tensorscope.results.growth import Diff
 from tensorscope.results.snapshot import Snapshot
 
@@ -57,7 +57,7 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
         if options.html:
             write_atomically(options.html, page(showing(result)).encode(errors="backslashreplace"))
     finally:
-        _print(json.dumps(result.to_dict(), indent=2) if options.json else str(result), output)
+        print_result(result, options, output)
 
     limit = options.fail_over
     held = (each for each in result.findings if each.holders)  # free memory is nobody's fault
@@ -72,7 +72,8 @@ def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO
     return FAILED
 
 
-def _print(report: str, output: TextIO) -> None:
+def print_result(result: Result, options: argparse.Namespace, output: TextIO) -> None:
+    report = json.dumps(result.to_dict(), indent=2) if options.json else str(result)
     # A name may be in any alphabet, and the terminal may not be.
     encoding = output.encoding or "utf-8"
     try:

@@ -13,7 +13,8 @@ from tensorscope.errors import UsageError
 from tensorscope.frontends.cli.import_path import ImportPath
 from tensorscope.frontends.cli.report import FAILED, add_output_options, deliver, require_distinct
 from tensorscope.frontends.cli.script import run_module, run_script
-from tensorscope.frontends.options import add_report_options, add_save_option
+from tensorscope.frontends.cli.witness import start_witness
+from tensorscope.frontends.options import FuseSetting, add_report_options, add_save_option, size
 from tensorscope.model.archive.files import require_file
 from tensorscope.results.base import with_rows
 from tensorscope.results.snapshot import Snapshot
@@ -30,6 +31,12 @@ def add_command(commands: Any) -> None:
     add_save_option(parser)
     add_output_options(parser)
     parser.add_argument(
+        "--limit",
+        type=_limit,
+        metavar="SIZE",
+        help="raise a MemoryError before this size or, with `on`, before the system's limit",
+    )
+    parser.add_argument(
         "-m", dest="is_module", action="store_true", help="FILE is a module, as for `python -m`"
     )
     # As one argument, or argparse would drop a `--` that is meant for the script.
@@ -42,19 +49,25 @@ def add_command(commands: Any) -> None:
     parser.set_defaults(command=_run, parser=parser)
 
 
+def _limit(text: str) -> FuseSetting:
+    return FuseSetting(None if text.lower() == "on" else size(text))
+
+
 def _run(options: argparse.Namespace) -> int:
     name, *arguments = options.program[1:] if options.program[0] == "--" else options.program
     path = Path(name)
     if options.is_module:
         require_distinct(save=options.save, html=options.html)
-        return _run_here(partial(run_module, name, arguments), Path.cwd(), options)
+        return _run_here(partial(run_module, name, arguments, options.limit), Path.cwd(), options)
     require_file(path)
     if path.suffix.lower() == ".ipynb":
         return _run_notebook(path, arguments, options)
     if path.suffix.lower() not in (".py", ".pyw", ""):
         raise UsageError(f"{path} is neither a notebook (.ipynb) nor a script (.py).")
     require_distinct(path, save=options.save, html=options.html)
-    return _run_here(partial(run_script, path, arguments), path.resolve().parent, options)
+    return _run_here(
+        partial(run_script, path, arguments, options.limit), path.resolve().parent, options
+    )
 
 
 def _run_notebook(path: Path, arguments: list[str], options: argparse.Namespace) -> int:
@@ -66,12 +79,13 @@ def _run_notebook(path: Path, arguments: list[str], options: argparse.Namespace)
 
     from tensorscope.frontends.cli.notebook import run_notebook
 
-    return _report(*run_notebook(path), options, sys.stdout)
+    return _report(*run_notebook(path, options.limit), options, sys.stdout)
 
 
 def _run_here(
     run: Callable[[], tuple[Snapshot, bool]], folder: Path, options: argparse.Namespace
 ) -> int:
+    start_witness()
     output = _reserve_stdout(exclusively=options.json)
     import_path = ImportPath(str(folder))
     snapshot, succeeded = run()

@@ -6,16 +6,18 @@ import runpy
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from tensorscope.api.limiting import limit
 from tensorscope.api.looking import snapshot
 from tensorscope.api.tracking import track
 from tensorscope.errors import UsageError
+from tensorscope.frontends.options import FuseSetting
 from tensorscope.model.units import format_bytes
 from tensorscope.results.run import Run
 from tensorscope.results.snapshot import Snapshot, with_notes
@@ -23,22 +25,26 @@ from tensorscope.results.snapshot import Snapshot, with_notes
 _SMALLEST_PEAK = 50_000_000
 
 
-def run_script(path: Path, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
+def run_script(
+    path: Path, arguments: Sequence[str], fuse: FuseSetting | None
+) -> tuple[Snapshot, bool]:
     """Also returns whether the script succeeded."""
     code = _compile(path)
     module = _new_main([str(path), *arguments])
     module.__file__ = code.co_filename
     module.__loader__ = SourceFileLoader("__main__", code.co_filename)
-    return _run(partial(exec, code, vars(module)), module)
+    return _run(partial(exec, code, vars(module)), module, fuse)
 
 
-def run_module(name: str, arguments: Sequence[str]) -> tuple[Snapshot, bool]:
+def run_module(
+    name: str, arguments: Sequence[str], fuse: FuseSetting | None
+) -> tuple[Snapshot, bool]:
     package = name.partition(".")[0]
     if not package.isidentifier() or package == "__main__" or find_spec(package) is None:
         raise UsageError(f"There is no module named {name}.")
     # `python -m` calls this. The public run_module would empty the globals at the end.
     start = partial(runpy._run_module_as_main, name)  # type: ignore[attr-defined]
-    return _run(start, _new_main(["-m", *arguments]))
+    return _run(start, _new_main(["-m", *arguments]), fuse)
 
 
 def _new_main(argv: list[str]) -> ModuleType:
@@ -49,10 +55,12 @@ def _new_main(argv: list[str]) -> ModuleType:
     return module
 
 
-def _run(start: Callable[[], object], module: ModuleType) -> tuple[Snapshot, bool]:
-    pid = os.getpid()
+def _run(
+    start: Callable[[], object], module: ModuleType, fuse: FuseSetting | None
+) -> tuple[Snapshot, bool]:
+    pid, limited = os.getpid(), limit(fuse.size) if fuse else nullcontext()
     with track() as run:
-        status = _execute(start)
+        status = _execute(start, limited)
         if os.getpid() != pid:  # The script has forked, and one report is enough.
             sys.exit(status)
         return _with_peak(snapshot(vars(module)), run), status == 0
@@ -82,11 +90,12 @@ def _compile(path: Path) -> CodeType:
         raise UsageError(f"{path} is not Python source: {error}.") from None
 
 
-def _execute(start: Callable[[], object]) -> int:
+def _execute(start: Callable[[], object], limited: AbstractContextManager[object]) -> int:
     """Returns the status that Python would exit with."""
     try:
         try:
-            start()
+            with limited:
+                start()
             status = 0
         except SystemExit as request:
             status = _status_of(request)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorscope.frontends.ipython import memory, sanitizing, tracking, writes
+from tensorscope.frontends.ipython import limiting, memory, sanitizing, tracking, writes
 from tensorscope.frontends.ipython.command import register, unregister
 
 COMMANDS = (*memory.COMMANDS, *writes.COMMANDS, *sanitizing.COMMANDS)
@@ -12,9 +12,11 @@ def load(shell: Any) -> None:
     for command in COMMANDS:
         register(shell, command)
     tracking.load(shell)
+    limiting.load(shell)
 
 
 def unload(shell: Any) -> None:
     for command in COMMANDS:
         unregister(shell, command)
+    limiting.unload(shell)
     tracking.unload(shell)

@@ -5,6 +5,7 @@ from types import CodeType
 from typing import Any
 
 from tensorscope.adapters.ipython.cells import running_cell
+from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.errors import UsageError
 
 
@@ -24,6 +25,7 @@ class CellBody:
 
         numbered = "\n" * self.lines_above + self.source
         self._file = shell.compile.cache(numbered, running_cell() or 0)
+        RECORD.name_file(self._file, running_cell() or 0)
         try:
             tree = shell.compile.ast_parse(numbered, self._file)
         except SyntaxError as error:

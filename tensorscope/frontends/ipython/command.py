@@ -17,6 +17,7 @@ from IPython.display import display
 
 from tensorscope._native.heap.interpreter import CollectorPause
 from tensorscope.browser.settings import settings_of, wants_views
+from tensorscope.capture.fuse import FUSE
 from tensorscope.capture.roots import OWN_FOLDER
 from tensorscope.errors import Error, UnsupportedError, UsageError
 from tensorscope.frontends.options import Parser
@@ -132,6 +133,12 @@ def register(shell: Any, command: Command) -> None:
     settings_of(shell)
 
     def magic(line: str, cell: str | None = None) -> object:
+        try:
+            return serve(line, cell)
+        finally:
+            FUSE.excuse_growth()  # or the line after a command would be stopped for its imports
+
+    def serve(line: str, cell: str | None) -> object:
         # Raising would replace the user's stored exception, which may be what they are after.
         try:
             options = _parse(command, parser, line)

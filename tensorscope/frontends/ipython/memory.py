@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorscope.analysis.release import RELEASES
 from tensorscope.api.cells import steps
+from tensorscope.api.limiting import last
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
 from tensorscope.api.remote import DEFAULT_TIMEOUT, snapshot_workers
@@ -26,7 +27,12 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
       %mem --deep                    measure libraries' own memory, even if there seems no need
       %mem --save leak.tensorscope   for ts.load or `tensorscope show`
       %mem --dask client             the memory of each Dask worker instead
+      %mem --last                    what the last kernel was doing when it died
     """
+    if options.last:
+        if options.dask or options.save or options.live or options.deep is not None:
+            raise UsageError("--last goes with no other option.")
+        return last()
     if options.dask is not None:
         if options.deep:
             raise UsageError("--deep does not go with --dask.")
@@ -52,6 +58,7 @@ def _mem_options(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="scan native memory, or not (default: when it matters)",
     )
+    parser.add_argument("--last", action="store_true", help="read the record of a dead process")
     parser.add_argument("--dask", metavar="CLIENT", help="look at this Dask client's workers")
     parser.add_argument(
         "--timeout",

@@ -108,9 +108,9 @@ def test_it_explains_other_kernels(lab, holders, expect):
 
 def test_it_walks_only_on_the_main_thread_and_only_while_visible(lab, holders, expect, tmp_path):
     lab.run(
-        "import numpy as np, os, threading, time, tensorscope as ts\n"
-        "walks, real = [], ts.snapshot\n"
-        "ts.snapshot = lambda: (walks.append(threading.current_thread().name), real())[1]\n"
+        "import numpy as np, os, threading, time, tensorscope.frontends.panel as panel\n"
+        "walks, real = [], panel.snapshot\n"
+        "panel.snapshot = lambda deep: (walks.append(threading.current_thread().name), real())[1]\n"
         "first = np.ones(10**6)"
     )
     expect(holders).to_have_text(["first"])
@@ -148,3 +148,54 @@ def test_native_memory_is_measured_only_when_asked(lab, holders, expect):
     lab.panel.get_by_role("button", name="Measure native memory").click()
     expect(holders).to_have_text(["database"])
     expect(lab.panel.locator(".ts-holder .ts-meter").first).to_have_text(re.compile("≈ 4.* MB"))
+
+
+def megabytes_in(text):
+    return float(re.match(r"([\d.]+) MB of ", text)[1])
+
+
+def test_the_figure_rises_while_native_code_holds_the_gil(lab, holders, expect):
+    lab.run("import itertools, ctypes, functools, operator, numpy as np; first = np.ones(10**6)")
+    expect(holders).to_have_text(["first"])
+    status = lab.page.locator(".ts-status")
+    before = megabytes_in(status.inner_text())
+    # No Python code runs between these calls, and PyDLL keeps the GIL.
+    lab.run(
+        "steps = [functools.partial(bytes.__mul__, b'x', 10**7),"
+        " functools.partial(ctypes.PyDLL(None).usleep, 250_000)]\n"
+        "kept = list(map(operator.call, steps * 400))",
+        wait=False,
+    )
+    for rise in (30, 80):
+        script = "least => parseFloat(document.querySelector('.ts-status').innerText) > least"
+        lab.page.wait_for_function(script, arg=before + rise)
+    expect(lab.panel.get_by_text("kernel busy")).to_be_visible()
+    expect(lab.panel.locator(".ts-now")).to_contain_text("The holders are from an earlier look")
+    lab.page.screenshot(path="/tmp/rise.png")
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
+
+def test_the_switch_arms_the_fuse_and_a_death_is_explained(lab, holders, expect):
+    switch = lab.panel.get_by_role("switch", name="Stop before memory runs out")
+    lab.run("import os, time; os.environ['MEM_LIMIT'] = '400MB'")
+    expect(lab.page.locator(".ts-status")).to_contain_text("of 400 MB")
+    switch.click()
+    expect(switch).to_be_checked()
+    expect(lab.run("x = b'x' * 10**9")).to_contain_text("JupyterHub's limit of 400 MB")
+
+    # The fuse cannot stop one native call. This one fills zeros, waits, and ends the kernel.
+    cell = lab.run(
+        "import ctypes, numpy as np, operator; from functools import partial\n"
+        "x, libc = np.zeros(45 * 10**6), ctypes.PyDLL(None)\n"
+        "calls = partial(x.fill, 1), partial(libc.sleep, 1), partial(libc.kill, os.getpid(), 9)\n"
+        "list(map(operator.call, calls))",
+        wait=False,
+    )
+    lab.page.locator("dialog").get_by_role("button", name="Ok").click()
+    notice = lab.panel.get_by_role("alert")
+    expect(notice).to_contain_text("The kernel probably ran out of memory in In[3] line 4.")
+    notice.get_by_role("button", name="Go to In[3] line 4").click()
+    expect(cell.locator(".cm-content")).to_be_focused()
+    cursor = "jupyterapp.shell.currentWidget.content.activeCell.editor.getCursorPosition().line"
+    assert lab.page.evaluate(cursor) == 3
+    lab.page.screenshot(path="/tmp/death.png")
