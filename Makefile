@@ -6,7 +6,7 @@ PYTHON := $(VENV)/bin/python
 JOBS ?= 2
 # Each suite has a process of its own, since every snapshot walks whatever has been imported.
 # The longest come first.
-FIRST_SUITES := inplace manual libraries findings sanitize native scenarios pytorch threads
+FIRST_SUITES := inplace manual libraries findings sanitize limit native scenarios pytorch threads
 SUITES ?= $(FIRST_SUITES) $(filter-out $(FIRST_SUITES) tensorflow,$(sort \
 	$(foreach file,$(wildcard tests/*/test_*.py),$(word 2,$(subst /, ,$(file))))))
 RUN_SUITES = $(MAKE) --no-print-directory --keep-going --output-sync -j $(JOBS) $(SUITES:%=suite-%)
@@ -44,7 +44,7 @@ suite-inplace suite-libraries suite-findings: suite-%:
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow -n $(JOBS) -rP tests/inplace/test_random_writes.py
 	$(PYTHON) -m pytest -m slow -rP tests/inplace/test_forward_pass.py tests/inplace/test_real_code.py
-	$(PYTHON) -m pytest -m slow tests/pytorch
+	$(PYTHON) -m pytest -m slow tests/pytorch tests/limit
 
 lint: setup-test setup-lint ## Check style, types and the direction of imports
 	$(PYTHON) -m ruff check

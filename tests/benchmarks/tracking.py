@@ -1,4 +1,4 @@
-"""What allocation tracking costs, beside tracemalloc and memray.
+"""What allocation tracking and the fuse cost, beside tracemalloc and memray.
 
     python tests/benchmarks/tracking.py                  # ratios of CPU time
     python tests/benchmarks/tracking.py --instructions   # ratios of instructions; needs valgrind
@@ -24,6 +24,7 @@ from pathlib import Path
 import numpy as np
 from training import mlp_step
 
+import tensorscope as ts
 from tensorscope.capture.tracking import DEFAULT_MIN_BYTES, TRACKER, Recording
 
 
@@ -86,7 +87,7 @@ def with_memray():
 @contextlib.contextmanager
 def with_tracking(min_bytes):
     """As under `%track`, which keeps a cell's figures as well as the run's."""
-    recording = Recording(min_bytes)
+    recording = Recording(min_bytes, native=True)
     recording.begin_cell(1)
     try:
         yield
@@ -99,6 +100,7 @@ OURS = {
     "off": contextlib.nullcontext,
     "default": lambda: with_tracking(DEFAULT_MIN_BYTES),
     "everything": lambda: with_tracking(0),
+    "fuse": ts.limit,
 }
 PEERS = {"tracemalloc": with_tracemalloc}
 if importlib.util.find_spec("memray"):
@@ -164,6 +166,16 @@ def time_cells(pairs):
         print(f"added to a cell by %track {state}: {extra * 1e3:.3f} ms")
 
 
+def time_idle():
+    for name, tool in OURS.items():
+        with tool():
+            start = time.process_time()
+            time.sleep(5)
+            print(
+                f"{name}, while the program sleeps: {(time.process_time() - start) / 5:.1%} of a core"
+            )
+
+
 def run_marked():
     """Runs under callgrind, which writes out its count whenever `getppid` is called."""
     steps = [(make_step(), count // 5) for make_step, count in WORKLOADS.values()]
@@ -206,6 +218,7 @@ def main():
         compare_instructions()
     else:
         compare_times(options.pairs)
+        time_idle()
         time_cells(options.pairs // 4)
 
 

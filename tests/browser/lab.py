@@ -183,6 +183,8 @@ class Lab:
         )
 
     def reload(self, name):
+        # JupyterLab would open the address's file again some seconds later, during another test.
+        self.page.evaluate("history.replaceState(null, '', location.href.split('/tree/')[0])")
         self.page.reload()
         self.page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
         self.command("docmanager:open", path=name)
@@ -237,6 +239,6 @@ class Lab:
         return view
 
     def printed(self, expression):
-        return (
-            self.run(f"print({expression})").locator(".jp-OutputArea-output").inner_text().strip()
-        )
+        output = self.run(f"print({expression})").locator(".jp-OutputArea-output")
+        expect(output).not_to_be_empty()  # JupyterLab adds the text a moment after its element
+        return output.inner_text().strip()

@@ -40,6 +40,18 @@ STAGES = {
         ts.snapshot().save("before.tensorscope")
         """
     ],
+    "limit.md": [
+        """
+        import os, pathlib, subprocess, sys
+        pathlib.Path("train.py").write_text(
+            "import os, time, numpy as np, tensorscope as ts\\n"
+            "with ts.track():\\n"
+            "    data = np.ones(20_000_000)\\n"
+            "    time.sleep(1.5); os.kill(os.getpid(), 9)"
+        )
+        subprocess.run([sys.executable, "train.py"], env={**os.environ, "MEM_LIMIT": "200MB"});
+        """
+    ],
     "dask.md": [
         """
         import distributed

@@ -22,19 +22,21 @@ PAGES = {path.name: path for path in [CHECKOUT / "README.md", *CHECKOUT.glob("do
 GUARD = "tensorscope._native.linux.guard.watch"
 NEEDS = {
     "dask.md": ["distributed"],
+    "limit.md": [GUARD],
     "native-bugs.md": [GUARD],
     "recipes.md": [GUARD],
     "tracking.md": ["matplotlib"],
 }
-# Its cluster's threads would be in the snapshots of every later page.
-OWN_KERNEL = "dask.md"
+# A cluster's threads would be in every later page's snapshots, and a limit needs a small kernel.
+OWN_KERNEL = ("dask.md", "limit.md")
 CLEAR = "%load_ext tensorscope\n%free all\n%unload_ext tensorscope\n%reset -f"
 
 SIZE = r"[\d.]+ [kMG]?B"
 # What differs from run to run: serial numbers, addresses, and the size of the process itself.
 VARYING = {
     r"(In|Out)\[\d+\]|handle \d+|\d+ paths|0x[0-9a-f]+": "_",
-    rf"{SIZE}(?= resident| as unmanaged)|(?<=fell by ){SIZE}": "_",
+    rf"{SIZE}(?= resident| as unmanaged| left of)|(?<=fell by ){SIZE}": "_",
+    r"(?<=the machine's ).*|(?<=^Process )\d+|\S*(?=train\.py line)|(?<=, at )20\d\d-.*": "_",
     rf" \+ {SIZE} Python objects.*|^\+ {SIZE} code and files.*": "",
     r"about (\d\d)[\d.]* MB": r"about \1 MB",
     rf"^(tcp://\S+) {SIZE} (.*) {SIZE} {SIZE}$": r"\1 _ \2 _ _",  # resident, free and Python
@@ -77,7 +79,7 @@ def unprinted(shown, printed):
 
 def assert_shows(output, shown):
     assert not re.search(r"^%+\w+:", output.stderr, re.MULTILINE)
-    printed = f"{output.stdout}\n{output.text}"
+    printed = f"{output.stdout}\n{output.text}\n{output.error or ''}"
     assert not unprinted(shown, printed), printed
 
 
@@ -114,7 +116,7 @@ def kernel(page, request, tmp_path):
     for module in NEEDS.get(page, ()):
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"it needs {module}")
-    if page == OWN_KERNEL:
+    if page in OWN_KERNEL:
         with Kernel(tmp_path) as kernel:
             yield kernel
             kernel.run("'client' in globals() and client.shutdown();")
@@ -147,7 +149,8 @@ def test_examples(page, kernel, folder):
             output = kernel.run(block)
         elif block.startswith("In ["):
             for source, shown in exchanges(block):
-                assert_shows(kernel.run(source), shown)
+                run = kernel.attempt if shown.startswith("MemoryError") else kernel.run
+                assert_shows(run(source), shown)
         else:
             assert_shows(output, block)
 

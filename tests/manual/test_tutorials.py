@@ -90,6 +90,12 @@ CLAIMS = {
         "the framework sees [1 2 3 4] 0 buffers with a wrapper that borrows",
         "its owner was released",
     ],
+    "11-before-the-kernel-dies": [
+        "line 2 asked for 864 MB, and was stopped",
+        "of buffers from In[5] line 4",
+        "del nearest",
+        "Deleting `nearest` frees",
+    ],
 }
 
 

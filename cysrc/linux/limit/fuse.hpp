@@ -90,7 +90,7 @@ class Fuse {
   private:
     static constexpr int64_t kEndless = int64_t{1} << 60;
     static constexpr int64_t kLeastCredit = kMB / 4, kLeastGrowth = 2 * kMB;
-    static constexpr int64_t kFastestPerMillisecond = 8 * kMB;
+    static constexpr int64_t kFastestPerMillisecond = 4 * kMB;
     static constexpr int64_t kShortestPause = 2, kLongestPause = 100;
 
     struct Look {
@@ -103,8 +103,12 @@ class Fuse {
         ~HeldGil() { PyGILState_Release(state); }
     };
 
+    // A race may lose an update, which the watcher makes good. A locked subtraction would be most
+    // of the hook's cost.
     static bool spends_all(int64_t size) {
-        return credit_.fetch_sub(size, std::memory_order_relaxed) < size;
+        const int64_t left = credit_.load(std::memory_order_relaxed) - size;
+        credit_.store(left, std::memory_order_relaxed);
+        return left < 0;
     }
 
     // Within the margin, a third of what is left may still be taken. That lets the user free

@@ -48,7 +48,7 @@ class Scribe {
   private:
     using Guard = std::lock_guard<std::mutex>;
     using Clock = std::chrono::steady_clock;
-    static constexpr Ticker::Pause kRunning{10}, kIdle{250}, kBetweenLines{100};
+    static constexpr Ticker::Pause kRunning{20}, kIdle{250}, kBetweenLines{100};
 
     Ticker::Pause tick() {
         meter_.measure_children();

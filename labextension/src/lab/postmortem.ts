@@ -36,8 +36,8 @@ export class Postmortem {
     pulse.changed.connect(() => (this.figure = pulse.text || this.figure));
     link.session.statusChanged.connect((_, state) => {
       const { status } = this;
-      if (state === "autorestarting" || state === "restarting") {
-        this.status = null;
+      if (state === "autorestarting" || state === "idle") {
+        this.status = link.status;
       }
       if (state === "autorestarting" && status?.process) {
         void this.explain(status, this.figure);
@@ -64,7 +64,7 @@ export class Postmortem {
     const click = () => void (site && reveal(this.notebook, status, site));
     const jump =
       !!site?.cell && h("button", { class: "ts-link", on: { click } }, `Go to ${place(site)}`);
-    this.show(`The kernel ${ending}.`, [details, jump]);
+    this.show("The kernel died.", [details, jump]);
     Notification.warning(`The kernel ${ending}.`, {
       autoClose: 15_000,
       actions: jump ? [{ label: "Show the line", callback: click }] : [],

@@ -9,8 +9,6 @@ import type { KernelLink, Status } from "./link";
 
 const Reading = v.object({ resident: amount });
 
-const BEATS_WHILE_IDLE = 3;
-
 export class Pulse {
   readonly changed = new Signal<this, void>(this);
   resident: number | null = null;
@@ -18,7 +16,6 @@ export class Pulse {
   isLive = true;
 
   private status: Status | null = null;
-  private beats = 0;
   private isReading = false;
 
   constructor(private readonly link: KernelLink) {
@@ -39,11 +36,10 @@ export class Pulse {
       : bytes(this.resident) + (limit ? ` of ${bytes(limit)}` : "");
   }
 
-  /** Call it once a second. */
+  /** Call it once a second. A kernel that holds the GIL may not even have said that it is busy. */
   async beat(): Promise<void> {
     const kernel = this.link.session.session?.kernel;
-    const isDue = kernel?.status !== "idle" || ++this.beats % BEATS_WHILE_IDLE === 0;
-    if (!kernel || !isDue || !this.isLive || !this.isWanted || this.isReading) {
+    if (!kernel || !this.isLive || !this.isWanted || this.isReading) {
       return;
     }
     const settings = kernel.serverSettings;

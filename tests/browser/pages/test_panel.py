@@ -169,9 +169,7 @@ def test_the_figure_rises_while_native_code_holds_the_gil(lab, holders, expect):
     for rise in (30, 80):
         script = "least => parseFloat(document.querySelector('.ts-status').innerText) > least"
         lab.page.wait_for_function(script, arg=before + rise)
-    expect(lab.panel.get_by_text("kernel busy")).to_be_visible()
     expect(lab.panel.locator(".ts-now")).to_contain_text("The holders are from an earlier look")
-    lab.page.screenshot(path="/tmp/rise.png")
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
 
 
@@ -193,9 +191,8 @@ def test_the_switch_arms_the_fuse_and_a_death_is_explained(lab, holders, expect)
     )
     lab.page.locator("dialog").get_by_role("button", name="Ok").click()
     notice = lab.panel.get_by_role("alert")
-    expect(notice).to_contain_text("The kernel probably ran out of memory in In[3] line 4.")
+    expect(notice).to_contain_text("probably ran out of memory in In[3] line 4")
     notice.get_by_role("button", name="Go to In[3] line 4").click()
     expect(cell.locator(".cm-content")).to_be_focused()
     cursor = "jupyterapp.shell.currentWidget.content.activeCell.editor.getCursorPosition().line"
     assert lab.page.evaluate(cursor) == 3
-    lab.page.screenshot(path="/tmp/death.png")
