@@ -123,6 +123,7 @@ cdef class Interpreter:
     cdef readonly dict lent  # by node, the native object of each wrapper that was let go
 
     cdef Heap heap
+    cdef bint is_partial
     cdef Node source
     cdef uint8_t traits
     cdef Column[Candidate] candidates
@@ -132,20 +133,21 @@ cdef class Interpreter:
         self, Walk walk not None, tuple lending=(), bint read_internals=True, list starts=None
     ):
         self.heap = walk.heap
+        self.is_partial = starts is not None
         self.frames_holding = {}
         self.complete = read_internals and ts_interpreter_is_readable()
         if self.heap.watched_pointer:
             self.watched_refcount = Py_REFCNT(self.heap.watched_pointer) - 1
             discover(self.heap, self.heap.watched_pointer)
         self.exit_callbacks = self.source = self.heap.append(NULL, 0)
-        if starts is None:
+        if not self.is_partial:
             self.seed()
         for start in starts or ():
             discover(self.heap, <PyObject*>start)
         self.threads = self.read_threads()
         walk.catch_up()
         self.heap.seal(self.heap.node(self.heap))  # it holds the watched object
-        if starts is None:  # or nearly every object has a reference that a stale slot could explain
+        if not self.is_partial:  # or a stale slot could explain a reference to nearly anything
             self.recognise_candidates()
         self.recognise_temporaries()
         self.lent = {}
@@ -221,7 +223,8 @@ cdef class Interpreter:
         cdef PyObject* value
         cdef int index, counted
         self.source = self.heap.append(NULL, 0)
-        for index in range(info.slots):
+        # A partial walk may be for an error, which is about to drop the frame's operands.
+        for index in range(info.variables if self.is_partial else info.slots):
             value = ts_frame_slot(frame, index, &counted)
             if not value or not counted:
                 continue

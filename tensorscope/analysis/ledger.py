@@ -113,7 +113,7 @@ class Ledger:
         return self._mapped[holder] if self.mappings else 0
 
     def is_exact(self, holder: int) -> bool:
-        return self._bounds[1][holder] == 0
+        return self._bounds[1][holder] == 0 and not self.heap.is_partial
 
     def are_exact(self, buffers: Numbers) -> bool:
         return weights.total(self._bounds[0], buffers) == 0

@@ -101,6 +101,7 @@ def _bars(ledger: Ledger) -> list[Bar]:
     """The host's first."""
     heap, amounts = ledger.heap, ledger.amounts_by_place()
     books, on_host = ledger.books, amounts.pop("cpu")
+    on_host = on_host._replace(exact=on_host.exact and not heap.is_partial)
     other = heap.process.resident_bytes - books.buffers - books.free
     untouched = on_host.nbytes - books.buffers > max(on_host.nbytes / 20, SMALLEST)
     bars = [Bar("cpu", heap.process.resident_bytes, *on_host, other, books.free, False, untouched)]

@@ -18,7 +18,7 @@ from tensorscope.capture.tracking.own_record import RECORD
 from tensorscope.capture.watchers import watchers
 from tensorscope.errors import Error
 from tensorscope.model.sizes import parse_size
-from tensorscope.results.limit import Armed, Last
+from tensorscope.results.limit import Armed, Last, last_of
 
 
 def limit(size: int | float | str | None = None) -> AbstractContextManager[Armed]:
@@ -36,7 +36,7 @@ def limit(size: int | float | str | None = None) -> AbstractContextManager[Armed
 
 def last() -> Last:
     """What the newest process that died while it was recorded was doing."""
-    return Last.of(records.newest_of_the_dead())
+    return last_of(records.newest_of_the_dead())
 
 
 def checked_size(size: object) -> int | None:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 from tensorscope.adapters.base.allocator import Frame
@@ -20,7 +22,7 @@ from tensorscope.capture.tracking.sites import library_markers
 from tensorscope.capture.watchers import watchers
 from tensorscope.errors import UnsupportedError, UsageError
 from tensorscope.model.findings import Site
-from tensorscope.model.limits import Limit
+from tensorscope.model.limits import HUB, Limit
 from tensorscope.model.units import format_bytes
 
 # Of sys.monitoring: not set aside for a kind of tool, and the last that a capture would take.
@@ -63,6 +65,8 @@ class Fuse:
             raise UsageError(
                 f"{format_bytes(size)} is less than the {format_bytes(used)} in use already."
             )
+        if (nearest := gauges.nearest_limit()).source == HUB and not nearest.room_bytes:
+            raise UsageError(f"More than {nearest} (MEM_LIMIT) is in use already.")
 
     def arm(self, arming: Arming) -> None:
         with TRACKER.lock:
@@ -149,10 +153,19 @@ class Fuse:
         is_torchs = type(error) is RuntimeError and str(watchers.IMPOSSIBLE_SIZE) in str(error)
         if not (self._armings and (is_torchs or isinstance(error, MemoryError))):
             return None
+        # The native side passes over the body of a `%%time` cell, as over any generated code.
+        stack = [
+            Frame(each.f_code.co_filename, number, "")
+            for each, number in walk_stack(sys._getframe(1))
+        ]
         with TRACKER.lock:
-            site = TRACKER.sites.site_of_stack([Frame(file, line, "")])
+            inner = takewhile(lambda frame: frame.file != file, stack)
+            bodies = [frame for frame in inner if TRACKER.sites.is_body(frame.file)]
+            site = TRACKER.sites.site_of_stack([*bodies, Frame(file, line, "")])
         explained = MemoryError(self._armings[-1].explain(Stop(site, Limit(*limit), refused)))
         explained.__context__ = error.__context__
+        if (frames := error.__traceback__) and frames.tb_frame.f_code is not _wake.__code__:
+            explained.__traceback__ = frames
         self.excuse_growth()
         return explained
 

@@ -297,6 +297,7 @@ class _Capture:
             estimate_sizes=reduction.estimate_sizes,
             is_deep=self._scanned is not None,
             scan_failure=self._scan_failure,
+            is_partial=self._budget > 0,
         )
 
 

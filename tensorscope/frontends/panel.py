@@ -25,7 +25,7 @@ from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.limiting import limiting_of
 from tensorscope.frontends.ipython.tracking import tracking_of
 from tensorscope.results.base import showing
-from tensorscope.results.limit import Last, describe_ending
+from tensorscope.results.limit import describe_ending, last_of
 from tensorscope.results.snapshot import Snapshot, releases_in
 
 COMM_TARGET = "tensorscope"
@@ -110,7 +110,7 @@ def _last_moment(pid: int, alive_at: float) -> Json:
     if (record := records.record_of(pid, alive_at)) is None:
         raise UsageError("It kept no record. With Limit or Track on, this says where it was.")
     return {
-        **showing(Last.of(record)).source.payload(),
+        **showing(last_of(record)).source.payload(),
         "ending": describe_ending(record),
         "site": site_json(record.site),
         "cellIds": [(record.cell, record.cell_id)] if record.cell and record.cell_id else [],

@@ -185,6 +185,7 @@ class HeapGraph:
     estimate_sizes: Numbers = field(default_factory=lambda: Numbers("Q"))
     is_deep: bool = False
     scan_failure: str = ""  # why a deep scan was not possible
+    is_partial: bool = False  # there was no room for a whole walk, so every size is a lower bound
 
     @property
     def garbage(self) -> int:

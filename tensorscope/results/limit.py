@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Self
 
 from tensorscope.model.events import PeakLine
 from tensorscope.model.findings import Site
@@ -40,13 +39,6 @@ class Last(Result):
     _record: ProcessRecord = field(compare=False)
     _cause: str = ""  # where more is known than the record says, such as "was terminated"
 
-    @classmethod
-    def of(cls, record: ProcessRecord, cause: str = "") -> Self:
-        limit = record.limit.nbytes if record.limit else None
-        return cls(
-            record.pid, record.site, record.resident_bytes, limit, record.lines, (), record, cause
-        )
-
     def _report(self) -> list[Block]:
         record = self._record
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.time))
@@ -67,11 +59,20 @@ class Last(Result):
         return blocks
 
 
+def last_of(record: ProcessRecord, cause: str = "") -> Last:
+    limit = record.limit.nbytes if record.limit else None
+    return Last(
+        record.pid, record.site, record.resident_bytes, limit, record.lines, (), record, cause
+    )
+
+
 def describe_ending(record: ProcessRecord, cause: str = "") -> str:
     """To follow the name of the process."""
-    cause = cause or ("probably ran out of memory" if record.was_out_of_memory else "died")
+    cause = cause or (
+        "probably ran out of memory" if record.was_out_of_memory else "ended abruptly"
+    )
     if record.site is None:
-        return f"{cause} outside your code"
+        return cause
     caller = (
         f", called from In[{record.cell}]" if record.cell not in (None, record.site.cell) else ""
     )

@@ -92,7 +92,7 @@ def test_missing_fields_take_their_defaults(members, zipped):
     records["process"] = {"resident_bytes": 7}
     records["kinds"] = [{"type": kind["type"]} for kind in records["kinds"]]
     heap = archive.from_bytes(zipped(members | {"records.json": json.dumps(records)}), "it")
-    assert dataclasses.astuple(heap.process) == (7, None, (), None)
+    assert dataclasses.astuple(heap.process) == (7, None, (), None, None)
     assert {kind.role for kind in heap.kinds} == {Role.OBJECT}
 
 

@@ -171,9 +171,7 @@ def time_idle():
         with tool():
             start = time.process_time()
             time.sleep(5)
-            print(
-                f"{name}, while the program sleeps: {(time.process_time() - start) / 5:.1%} of a core"
-            )
+            print(f"{name}, asleep: {(time.process_time() - start) / 5:.1%} of a core")
 
 
 def run_marked():

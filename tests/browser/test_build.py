@@ -39,7 +39,11 @@ def test_a_checkout_builds_without_node_and_ships_nothing_stale(build, products)
 
 def test_an_sdist_needs_no_node(build, products, tmp_path, monkeypatch):
     (tmp_path / "PKG-INFO").touch()
-    assert build() == ["/tensorscope/browser/static", "share/jupyter/labextensions/tensorscope-lab"]
+    assert build() == [
+        "/tensorscope/browser/static",
+        "share/jupyter/labextensions/tensorscope-lab",
+        "etc/jupyter/jupyter_server_config.d/tensorscope.json",
+    ]
     monkeypatch.setenv("TENSORSCOPE_FRONT_END", "0")
     assert build() == []
 

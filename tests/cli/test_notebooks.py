@@ -82,11 +82,12 @@ def test_a_dead_kernel_is_reported_on_up_to_its_last_cell(call, write):
 def test_a_run_that_is_cut_short_names_the_cell(command, write, tmp_path, ending, cause):
     too_long_for_a_socket = tmp_path / ("a" * 110)
     too_long_for_a_socket.mkdir()
-    path = write("a.ipynb", notebook_of("x = 1", ending, "y = 2"))
+    path = write("a.ipynb", notebook_of("x = b'x' * 10**7", "little = 1", ending, "y = 2"))
     outcome = command("run", "--json", path, TMPDIR=str(too_long_for_a_socket))
     assert (outcome.status, set(outcome.data["variables"])) == (1, {"x"})
-    assert outcome.stderr.endswith(f"\n{cause} in cell 2.\n")
-    assert outcome.data["notes"] == [f"{cause} in cell 2. This is its memory after cell 1."]
+    told = outcome.stderr.splitlines()[-1]
+    assert told in (f"{cause} in cell 3.", f"{cause} in cell 3, at In[3] line 1.")
+    assert outcome.data["notes"] == [f"{told} This is its memory after cell 1."]
 
 
 def test_a_kernel_that_cannot_start_gets_a_line(call, write):
@@ -163,7 +164,9 @@ def test_a_notebook_is_never_the_output(call, write):
 def test_a_failed_snapshot_leaves_the_one_before(call, write):
     starve = "import psutil, types; psutil.virtual_memory = psutil.swap_memory = lambda: none"
     text = notebook_of(
-        "import types; none = types.SimpleNamespace(available=0, free=0, total=1)", starve
+        "import types; none = types.SimpleNamespace(available=0, free=0, total=1)\n"
+        "none.worth_a_snapshot = b'x' * 10**7",
+        starve,
     )
     outcome = call("run", "--json", write("a.ipynb", text))
     assert (outcome.status, set(outcome.data["variables"])) == (1, {"types", "none"})

@@ -123,3 +123,71 @@ def test_training_under_the_limit_is_identical():
     """)
         == "True"
     )
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "items = [0] * 200; items *= 10**6",
+        "data = bytearray(1000); data *= 10**6",
+        "ThreadPoolExecutor().submit(np.ones, 10**8).result()",
+    ],
+)
+def test_other_ways_to_ask_for_much_at_once(statement):
+    assert "asked for" in printed(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        with ts.limit(above(200)):
+            try: {statement}
+            except MemoryError as error: print(first_line(error))
+    """)
+
+
+def test_a_thread_whose_allocations_no_hook_sees_is_stopped_in_turn():
+    assert (
+        printed("""
+        import sqlite3
+        def grow():
+            table = sqlite3.connect(":memory:"); table.execute("create table t (x)")
+            try:
+                for _ in range(1500): table.execute("insert into t values (zeroblob(500000))")
+            except MemoryError: print(above(0) < limit)
+        with ts.limit(limit := above(200)):
+            try:
+                (thread := threading.Thread(target=grow)).start(); thread.join()
+            except MemoryError:
+                os.system("sleep 1")
+    """)
+        == "True"
+    )
+
+
+def test_starting_programs_is_not_growth():
+    assert (
+        printed("""
+        import subprocess
+        held = np.ones(5 * 10**7)
+        with ts.limit(above(200)):
+            for _ in range(1500): subprocess.run(["true"])
+        print("done")
+    """)
+        == "done"
+    )
+
+
+def test_batches_that_are_kept_unread_count():
+    pytest.importorskip("torch")
+    assert (
+        printed("""
+        import torch
+        class Data(torch.utils.data.Dataset):
+            def __len__(self): return 200
+            def __getitem__(self, index): time.sleep(0.01); return torch.ones(10**6)
+        kept = []
+        loader = torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context="fork")
+        with ts.limit(above(300)):
+            try:
+                for batch in loader: kept.append(batch)
+            except MemoryError: print(len(kept) * 4 < 300)
+    """)
+        == "True"
+    )

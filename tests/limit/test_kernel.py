@@ -72,6 +72,12 @@ def test_the_error_says_what_grew_and_what_to_free_and_freeing_is_not_stopped(ke
         kernel.run("again = np.ones(15_000_000)")
 
 
+def test_a_timed_cell_has_its_own_line_and_an_operand_is_no_holder(kernel):
+    arm(kernel)
+    error = kernel.attempt("%%time\nkept = []\nwhile True:\n  kept.append(np.ones(10**6))").error
+    assert re.search(r"line 4 asked.*del kept  # at least \d+ MB$", error, re.DOTALL)
+
+
 def test_untouched_zeros_and_mapped_files_are_allowed(kernel, tmp_path):
     with (tmp_path / "data").open("wb") as file:
         file.truncate(400 * MB)

@@ -202,12 +202,12 @@ def test_too_little_memory_is_an_error_and_not_a_crash():
                 ts.snapshot()
                 outcomes.add("done")
             except ts.Error as error:
-                outcomes.add(str(error).partition(".")[0])
+                outcomes.add("refused" if isinstance(error, MemoryError) else str(error))
             resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
             assert gc.isenabled() and sys.getrefcount(x[7]) == count
         print(sorted(outcomes))
     """)
-    assert outcomes == "['There is too little memory left to walk the heap', 'done']"
+    assert outcomes == "['done', 'refused']"
 
 
 def test_asking_about_a_write_leaves_no_cycle_that_keeps_its_target():

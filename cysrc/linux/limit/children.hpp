@@ -2,15 +2,16 @@
 #pragma once
 
 #include <dirent.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <memory>
 #include <set>
 
 #include "figures.hpp"
+#include "pace.hpp"
 
 namespace tensorscope {
 
@@ -18,7 +19,7 @@ namespace tensorscope {
 // apart takes a walk of its page tables, so that is done for one child at a time, now and then.
 class Children {
   public:
-    using Clock = std::chrono::steady_clock;
+    bool are_any() const { return !children_.empty(); }
 
     int64_t measure() {
         siginfo_t unused;
@@ -27,8 +28,8 @@ class Children {
             strangers_.clear();
             return 0;
         }
-        if (Clock::now() >= next_listing_) next_listing_ = paced([&] { list(); });
-        if (Clock::now() >= next_walk_) next_walk_ = paced([&] { walk_stalest(); });
+        listing_.when_due([&] { return list(); });
+        walking_.when_due([&] { return walk_stalest(); });
         int64_t total = 0;
         for (auto& [pid, child] : children_) {
             total += std::max<int64_t>(resident_bytes(pid) - child.shared, 0);
@@ -41,16 +42,7 @@ class Children {
         int64_t shared;
         Clock::time_point walked;
     };
-    static constexpr int kRestPerWork = 100;
-
-    // Returns when to do it again.
-    template <typename Work>
-    static Clock::time_point paced(Work work) {
-        const auto start = Clock::now();
-        work();
-        const auto end = Clock::now();
-        return end + std::min<Clock::duration>(kRestPerWork * (end - start), std::chrono::seconds(1));
-    }
+    static constexpr std::chrono::milliseconds kYoung{50};
 
     static Figures file_of(pid_t pid, const char* name) {
         return Figures("/proc/" + std::to_string(pid) + name);
@@ -59,7 +51,8 @@ class Children {
     static int64_t resident_bytes(pid_t pid) { return unreclaimable_bytes(file_of(pid, "/status")); }
 
     // Not every system lists a process's children, but each names a process's parent.
-    void list() {
+    // Returns whether their number has changed.
+    bool list() {
         const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc"), closedir);
         std::map<pid_t, Child> children;
         std::set<pid_t> strangers;
@@ -80,31 +73,42 @@ class Children {
                 ancestor = parents.at(ancestor);
             }
             if (ancestor == getpid() || children.count(ancestor)) {
-                children[pid] = {resident_bytes(pid), {}};
+                children[pid] = {resident_bytes(pid), Clock::now()};
             } else {
                 strangers.insert(pid);
             }
         }
         children_.swap(children);
         strangers_.swap(strangers);
+        return children.size() != children_.size();
     }
 
-    void walk_stalest() {
+    // Between vfork and exec, a child's figures are its parent's. Containers may forbid asking, so
+    // a young child is left alone too.
+    static bool borrows_our_memory(pid_t pid) {
+        return syscall(SYS_kcmp, getpid(), pid, /*KCMP_VM*/ 1, 0, 0) == 0;
+    }
+
+    // Returns whether the figure has changed much.
+    bool walk_stalest() {
         const auto stalest = std::min_element(
             children_.begin(), children_.end(),
             [](const auto& a, const auto& b) { return a.second.walked < b.second.walked; });
-        if (stalest == children_.end()) return;
+        if (stalest == children_.end() || Clock::now() < stalest->second.walked + kYoung) {
+            return false;
+        }
         auto& [pid, child] = *stalest;
-        const int64_t before = resident_bytes(pid);
-        if (const Figures pages = file_of(pid, "/smaps_rollup")) {
+        const int64_t before = resident_bytes(pid), shared = child.shared;
+        if (const Figures pages = file_of(pid, "/smaps_rollup"); pages && !borrows_our_memory(pid)) {
             child.shared = std::max<int64_t>(before - kKiB * pages["Private_Dirty:"], 0);
         }
         child.walked = Clock::now();
+        return shared - child.shared > 10 * kMB;
     }
 
     std::map<pid_t, Child> children_;
     std::set<pid_t> strangers_;
-    Clock::time_point next_listing_, next_walk_;
+    Pace listing_, walking_;
 };
 
 }  // namespace tensorscope

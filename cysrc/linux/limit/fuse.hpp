@@ -20,25 +20,34 @@ struct Protected {
     ThreadId main_thread = 0;
     int wake_signal = 0;  // ends the main thread's wait for a lock or a timer; may be 0
 
+    struct Whereabouts {
+        std::optional<Line> line;  // the user's, or else the innermost; none in tensorscope's code
+        bool is_ours = false;
+
+        bool is_users() const { return line && line->is_users; }
+    };
+
     // From the thread itself, or with the GIL.
-    std::optional<Line> line_of(PyThreadState* thread) const {
-        for (ts_call call = ts_innermost_call_of(thread); call.frame;
-             call = ts_outer_call(call.frame)) {
+    Whereabouts whereabouts(PyThreadState* thread) const {
+        const ts_call top = ts_innermost_call_of(thread);
+        for (ts_call call = top; call.frame; call = ts_outer_call(call.frame)) {
             const Text file = text_of(call.code->co_filename);
             const bool has_armed = std::count(files.begin(), files.end(), file);
             if ((has_armed || !markers.is_library(call.code)) && ts_has_started(call.frame)) {
-                return line_at({call.code, ts_instruction_offset(call.frame), true, call.code});
+                return {line_at({call.code, ts_instruction_offset(call.frame), true, top.code})};
             }
-            if (file.compare(0, own_folder.size(), own_folder) == 0) break;
+            if (file.compare(0, own_folder.size(), own_folder) == 0) return {{}, true};
         }
-        return {};
+        if (!top.frame) return {};
+        return {line_at({top.code, ts_instruction_offset(top.frame), false, top.code})};
     }
 };
 
 class Fuse {
   public:
-    // Few programs check a small request of Python's, so that is refused only as a last resort.
-    enum Request { kChecked, kUnchecked, kArena };
+    // Less code checks a small request, so that is refused only as a last resort.
+    // A large array is refused in a library's thread too, since the kernel itself makes none.
+    enum Request { kLargeArray, kLargeObject, kSmall, kArena };
 
     static inline Fuse* instance;  // never destroyed, since a late call may still reach a hook
 
@@ -52,7 +61,7 @@ class Fuse {
 
     // For a request that must not be refused for its size, and may or may not be growth.
     static bool refuses_after(size_t nbytes) noexcept {
-        return spends_all(std::min<size_t>(nbytes, kEndless)) && instance->decide(1, kUnchecked);
+        return spends_all(std::min<size_t>(nbytes, kEndless)) && instance->decide(1, kSmall);
     }
 
     // Throws if no thread can be started.
@@ -77,8 +86,10 @@ class Fuse {
     // Code is stopped only for what it adds from now on.
     void excuse_growth() {
         const std::lock_guard<std::mutex> guard(mutex_);
-        if (watcher_) least_used_ = meter_.read().used;
+        if (!watcher_) return;
+        least_used_ = meter_.read().used;
         credit_ = 0;
+        watcher_->wake();
     }
 
     void set_idle(bool is_idle) {
@@ -116,6 +127,10 @@ class Fuse {
     Look look() {
         const Level level = meter_.read();
         least_used_ = std::min(least_used_, level.used);
+        if (level.room > 2 * level.margin) {
+            interrupted_ = 0;
+            run_times_.clear();
+        }
         const int64_t growth = level.used - least_used_;
         const int64_t allowance = std::max(kLeastGrowth, (level.room + growth) / 3);
         const int64_t headroom = std::max(level.room - level.margin, allowance - growth);
@@ -123,11 +138,12 @@ class Fuse {
         return {level, headroom};
     }
 
-    // Nobody is stopped for memory that is only free in malloc.
+    // Nobody is stopped for memory that is only free in malloc, or that of a child that has gone.
     Look look_closely() {
 #ifdef __GLIBC__
         malloc_trim(0);
 #endif
+        meter_.measure_children();
         return look();
     }
 
@@ -142,9 +158,9 @@ class Fuse {
                 credit_ -= size;
                 return false;
             }
-            const std::optional<Line> line = code_.line_of(thread);
-            if (!line) return false;
-            if (request != kChecked && size - now.headroom < now.level.room) {
+            const auto place = code_.whereabouts(thread);
+            if (!(place.is_users() || (place.line && request == kLargeArray))) return false;
+            if ((request == kSmall || request == kArena) && size - now.headroom < now.level.room) {
                 suspect_ = thread->thread_id;
                 watcher_->wake();
                 return false;
@@ -153,7 +169,7 @@ class Fuse {
             if (request == kArena) {
                 credit_ = 0;  // Python will ask malloc next, and be stopped there.
             } else {
-                stop(thread, {*line, now.level, size});
+                stop(thread, {*place.line, now.level, size});
             }
             return true;
         } catch (const std::bad_alloc&) {
@@ -169,46 +185,69 @@ class Fuse {
     Ticker::Pause watch() {
         meter_.measure_children();
         std::unique_lock<std::mutex> lock(mutex_);
-        const int64_t headroom = look().headroom;
-        const bool is_over = headroom < 0 || suspect_, is_idle = is_idle_ && !suspect_;
+        const Look now = look();
+        const bool has_grown = now.level.used > std::exchange(last_used_, now.level.used);
+        const bool is_over = now.headroom < 0 || suspect_, is_idle = is_idle_;
         lock.unlock();
-        if (is_idle || (is_over && !interrupt_with_gil())) return Ticker::Pause(kLongestPause);
+        const bool is_helpless = is_over && !interrupt_with_gil();
+        if ((is_idle || is_helpless) && !has_grown) return Ticker::Pause(kLongestPause);
         return Ticker::Pause(
-            std::clamp(headroom / kFastestPerMillisecond, kShortestPause, kLongestPause));
+            std::clamp(now.headroom / kFastestPerMillisecond, kShortestPause, kLongestPause));
     }
 
-    // False if no thread is running code that may be stopped.
+    // False if there is no thread to stop. If growth goes on, the next time has another.
     bool interrupt_with_gil() {
         const HeldGil gil;
         const std::lock_guard<std::mutex> guard(mutex_);
-        std::vector<ThreadId> candidates = code_.threads;
-        candidates.insert(candidates.begin(), std::exchange(suspect_, 0));
-        if (!watcher_) return false;
-        for (const ThreadId id : candidates) {
-            PyThreadState* thread = find_thread(id);
-            if (const auto line = thread ? code_.line_of(thread) : std::nullopt) {
-                interrupt(thread, *line);
+        for (PyThreadState* thread : candidates()) {
+            const auto place = code_.whereabouts(thread);
+            if (!watcher_ || place.is_ours) break;  // the growth may be a command's
+            if (place.is_users() && !Stops::instance->is_interrupting(thread->thread_id)) {
+                interrupt(thread, *place.line);
                 return true;
             }
         }
         return false;
     }
 
+    // The likeliest cause of growth first. Any other thread must have run since the last call.
+    std::vector<PyThreadState*> candidates() {
+        std::vector<ThreadId> likely = code_.threads;
+        likely.insert(likely.begin(), std::exchange(suspect_, 0));
+        const auto rank = [&](PyThreadState* thread) {
+            return std::find(likely.begin(), likely.end(), thread->thread_id);
+        };
+        std::vector<PyThreadState*> threads;
+        PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+        const std::map<ThreadId, int64_t> before = std::exchange(run_times_, {});
+        for (; thread; thread = PyThreadState_Next(thread)) {
+            const std::string task = "/proc/self/task/" + std::to_string(thread->native_thread_id);
+            const int64_t now = run_times_[thread->thread_id] = Figures(task + "/schedstat")[""];
+            const auto earlier = before.find(thread->thread_id);
+            const bool has_run = earlier != before.end() && now > earlier->second;
+            if (has_run || rank(thread) != likely.end()) threads.push_back(thread);
+        }
+        std::stable_sort(threads.begin(), threads.end(),
+                         [&](auto* a, auto* b) { return rank(a) < rank(b); });
+        std::stable_partition(threads.begin(), threads.end(),
+                              [&](auto* each) { return each->thread_id != interrupted_; });
+        return threads;
+    }
+
     void interrupt(PyThreadState* thread, const Line& line) {
-        if (Stops::instance->is_interrupting(thread->thread_id)) return;
         const Look now = look_closely();
         if (now.headroom >= kMB) return;
         stop(thread, {line, now.level, 0});
+        interrupted_ = thread->thread_id;
+#if PY_MINOR_VERSION >= 13
         PyThreadState_SetAsyncExc(thread->thread_id, PyExc_MemoryError);
+#else
+        // That call would slow every thread, and hang a traced one, until this one has the GIL.
+        Py_XSETREF(thread->async_exc, Py_NewRef(PyExc_MemoryError));
+#endif
         if (thread->thread_id == code_.main_thread && code_.wake_signal) {
             pthread_kill(reinterpret_cast<pthread_t>(code_.main_thread), code_.wake_signal);
         }
-    }
-
-    static PyThreadState* find_thread(ThreadId id) {
-        PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-        while (thread && thread->thread_id != id) thread = PyThreadState_Next(thread);
-        return thread;
     }
 
     static inline std::atomic<int64_t> credit_{kEndless};
@@ -218,7 +257,10 @@ class Fuse {
     std::unique_ptr<Ticker> watcher_;
     Protected code_;
     int64_t least_used_ = kEndless;  // since growth was last excused
+    int64_t last_used_ = 0;
     ThreadId suspect_ = 0;           // which a hook has seen allocating past the margin
+    ThreadId interrupted_ = 0;       // in vain, if memory has grown on since
+    std::map<ThreadId, int64_t> run_times_;
     bool is_idle_ = false;
 };
 

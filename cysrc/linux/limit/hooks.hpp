@@ -2,6 +2,8 @@
 // written, so calloc has no hook.
 #pragma once
 
+#include <dlfcn.h>
+
 #include "fuse.hpp"
 
 namespace tensorscope {
@@ -9,7 +11,7 @@ namespace fused {
 
 static void* (*next_numpy_malloc)(void*, size_t);
 static void* numpy_malloc(void* context, size_t nbytes) {
-    const auto request = nbytes < kMB ? Fuse::kUnchecked : Fuse::kChecked;
+    const auto request = nbytes < kMB ? Fuse::kSmall : Fuse::kLargeArray;
     return Fuse::refuses(nbytes, request) ? nullptr : next_numpy_malloc(context, nbytes);
 }
 
@@ -18,7 +20,7 @@ constexpr size_t kImpossible = size_t{1} << 62;
 
 static void* (*next_torch_alloc)(size_t);
 static void* torch_alloc(size_t nbytes) {
-    const auto request = nbytes < kMB ? Fuse::kUnchecked : Fuse::kChecked;
+    const auto request = nbytes < kMB ? Fuse::kSmall : Fuse::kLargeArray;
     return next_torch_alloc(Fuse::refuses(nbytes, request) ? kImpossible : nbytes);
 }
 
@@ -29,16 +31,24 @@ static PyObjectArenaAllocator next_arena;
 static thread_local bool is_probing_raw;
 constexpr size_t kProbeBytes = 1;
 
-static void* raw_malloc(void* context, size_t nbytes) {
-    if (nbytes == kProbeBytes) is_probing_raw = false;
-    const auto request = nbytes < kMB ? Fuse::kUnchecked : Fuse::kChecked;
-    return Fuse::refuses(nbytes, request) ? nullptr : next_raw.malloc(context, nbytes);
+static bool is_raw_plain_malloc;
+
+inline bool refuses_object(size_t nbytes) {
+    return Fuse::refuses(nbytes, nbytes < kMB ? Fuse::kSmall : Fuse::kLargeObject);
 }
 
-// The old size is unknown. A list grows by an eighth.
+static void* raw_malloc(void* context, size_t nbytes) {
+    if (nbytes == kProbeBytes) is_probing_raw = false;
+    return refuses_object(nbytes) ? nullptr : next_raw.malloc(context, nbytes);
+}
+
 static void* raw_realloc(void* context, void* old, size_t nbytes) {
     if (!old) return raw_malloc(context, nbytes);
-    return Fuse::refuses_after(nbytes / 8) ? nullptr : next_raw.realloc(context, old, nbytes);
+    // Where the old size cannot be asked for, a list grows by an eighth.
+    const size_t had = is_raw_plain_malloc ? malloc_usable_size(old) : 0;
+    const bool is_refused = had ? nbytes > had && refuses_object(nbytes - had)
+                                : Fuse::refuses_after(nbytes / 8);
+    return is_refused ? nullptr : next_raw.realloc(context, old, nbytes);
 }
 
 static void* arena_alloc(void* context, size_t nbytes) {
@@ -52,9 +62,18 @@ inline bool is_raw_hooked() {
     return !is_probing_raw;
 }
 
+// The interpreter's other allocators, for debugging and tracemalloc, have a context.
+inline bool is_plain_malloc(const PyMemAllocatorEx& allocator) {
+    Dl_info its, interpreters;
+    return !allocator.ctx && dladdr(reinterpret_cast<void*>(allocator.realloc), &its) &&
+           dladdr(reinterpret_cast<void*>(PyMem_RawRealloc), &interpreters) &&
+           its.dli_fbase == interpreters.dli_fbase;
+}
+
 inline void hook_python() {
     if (!is_raw_hooked()) {
         PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &next_raw);
+        is_raw_plain_malloc = is_plain_malloc(next_raw);
         PyMemAllocatorEx ours{next_raw.ctx, raw_malloc, next_raw.calloc, raw_realloc, next_raw.free};
         PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &ours);
     }

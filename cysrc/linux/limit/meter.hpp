@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "batches.hpp"
 #include "children.hpp"
 
 namespace tensorscope {
@@ -39,7 +40,9 @@ class Meter {
     // This is slower than `read`, which uses its result.
     void measure_children() {
         const std::unique_lock<std::mutex> guard(children_mutex_, std::try_to_lock);
-        if (guard) children_bytes_ = children_.measure();
+        if (!guard) return;
+        children_bytes_ = children_.measure();
+        batch_bytes_ = batches_.measure(children_.are_any());
     }
 
     Level read() {
@@ -48,6 +51,7 @@ class Meter {
         Level level;
         level.resident = kKiB * status["VmRSS:"];
         level.used = unreclaimable_bytes(status) + code_bytes(status) + children_bytes_;
+        level.used += std::max<int64_t>(batch_bytes_ - kKiB * status["RssShmem:"], 0);
         for (const Gauge& gauge : gauges_) {
             int64_t room = gauge.base - (gauge.terms.empty() ? level.used : 0);
             if (add_terms(gauge, room) && room < level.room) {
@@ -83,7 +87,8 @@ class Meter {
     std::mutex mutex_, children_mutex_;
     std::vector<Gauge> gauges_;
     Children children_;
-    std::atomic<int64_t> children_bytes_{0};
+    Batches batches_;
+    std::atomic<int64_t> children_bytes_{0}, batch_bytes_{0};
     int64_t mapped_code_ = 0, resident_code_ = 0;
 };
 

@@ -20,8 +20,23 @@ class RunningLine {
 
     static void close_memory() { close(std::exchange(memory_, -1)); }
 
-    // Nothing if no code of the user's is running, or the stack changed under the search.
+    // In this thread, or else in one that started after it. Nothing if no code of the user's is
+    // running, or the stack changed under the search.
     std::optional<Line> of(PyThreadState* thread, const Markers& markers) const {
+        for (int count = 0; thread && count < kMostThreads; ++count) {
+            if (const std::optional<Line> line = within(thread, markers)) {
+                return line->number > 0 ? line : std::nullopt;
+            }
+            if (!copy(&thread->prev, &thread, sizeof thread)) break;
+        }
+        return {};
+    }
+
+  private:
+    static constexpr int kDeepest = 200, kMostThreads = 16;
+    static constexpr size_t kLongestName = 4096, kLargestTable = 1 << 20;
+
+    static std::optional<Line> within(PyThreadState* thread, const Markers& markers) {
         void* address = ts_peek_innermost(thread, copy);
         for (int depth = 0; address && depth < kDeepest; ++depth) {
             const ts_peeked frame = ts_peek_frame(address, copy);
@@ -30,15 +45,10 @@ class RunningLine {
             if (!frame.code || !copy_object(frame.code, &PyCode_Type, code)) continue;
             const Text file = copy_text(code.co_filename);
             if (file.empty() || markers.is_library(file, code.co_flags)) continue;
-            const int number = line_number(code, frame.offset);
-            return number > 0 ? std::optional(Line{file, number, true, {}}) : std::nullopt;
+            return Line{file, line_number(code, frame.offset), true, {}};
         }
         return {};
     }
-
-  private:
-    static constexpr int kDeepest = 200;
-    static constexpr size_t kLongestName = 4096, kLargestTable = 1 << 20;
 
     static int copy(const void* source, void* target, size_t size) {
         return pread(memory_, target, size, reinterpret_cast<off_t>(source)) == ssize_t(size);

@@ -47,15 +47,17 @@ class Scribe {
 
   private:
     using Guard = std::lock_guard<std::mutex>;
-    using Clock = std::chrono::steady_clock;
+    static constexpr int kMostMisses = 5;  // fewer may be stacks that changed while they were read
     static constexpr Ticker::Pause kRunning{20}, kIdle{250}, kBetweenLines{100};
 
     Ticker::Pause tick() {
         meter_.measure_children();
         const Guard guard(mutex_);
         bool has_changed = false;
-        if (const auto line = thread_ ? running_.of(thread_, markers_) : std::nullopt) {
-            const Place place = place_of(*line);
+        const std::optional<Line> line = running_.of(thread_, markers_);
+        misses_ = line ? 0 : std::min(misses_ + 1, kMostMisses);
+        if (line || misses_ == kMostMisses) {
+            const Place place = line ? place_of(*line) : Place{{}, page_.cell, 0};
             has_changed = place != std::exchange(page_.place, place);
         }
         const int64_t resident = Sampler::resident_bytes();
@@ -118,6 +120,7 @@ class Scribe {
     std::mutex mutex_;
     std::map<Text, std::pair<int, int>> files_;
     PyThreadState* thread_ = nullptr;
+    int misses_ = 0;
     RecordPage page_;
     Clock::time_point next_second_, next_lines_;
     std::unique_ptr<Ticker> ticker_;  // last, so that it ends first

@@ -78,24 +78,21 @@ class Stops {
     }
 
     // Returns whether an exception has been set in place of `error`.
-    static bool replace(PyObject* error, PyObject* traceback) {
+    static bool replace(PyObject* error) {
         const std::optional<Stop> stop = instance->take();
-        PyObject* better = stop ? explain(*stop, error) : nullptr;
+        if (!stop) return false;
+        PyObject* better = explain(*stop, error);
         if (!better || better == Py_None) {
             Py_XDECREF(better);
             PyErr_Clear();
             return false;
         }
-        PyErr_Restore(Py_NewRef(Py_TYPE(better)), better, Py_XNewRef(traceback));
+        PyErr_Restore(Py_NewRef(Py_TYPE(better)), better, PyException_GetTraceback(better));
         return true;
     }
 
     static PyObject* on_raise(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-        if (!instance->count_ || count != 3) Py_RETURN_NONE;
-        PyObject* traceback = PyException_GetTraceback(arguments[2]);
-        const bool is_replaced = replace(arguments[2], traceback);
-        Py_XDECREF(traceback);
-        return is_replaced ? nullptr : Py_NewRef(Py_None);
+        return count == 3 && replace(arguments[2]) ? nullptr : Py_NewRef(Py_None);
     }
 
 #if PY_MINOR_VERSION == 11
@@ -104,10 +101,9 @@ class Stops {
         const Py_tracefunc before = instance->tracer_of(thread->thread_id);
         if (event == PyTrace_EXCEPTION) {
             if (thread->c_tracefunc == on_trace) thread->c_tracefunc = before;
-            PyObject* traceback = PyTuple_GET_ITEM(argument, 2);
-            if (replace(PyTuple_GET_ITEM(argument, 1), traceback == Py_None ? nullptr : traceback)) {
-                return -1;
-            }
+            PyObject* error = PyTuple_GET_ITEM(argument, 1);
+            PyException_SetTraceback(error, PyTuple_GET_ITEM(argument, 2));
+            if (replace(error)) return -1;
         }
         return before ? before(self, frame, event, argument) : 0;
     }

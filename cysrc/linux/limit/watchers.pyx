@@ -193,7 +193,7 @@ def excuse_growth():
 
 
 def set_idle(bint is_idle):
-    """While no cell runs, only the threads that a hook sees allocating are stopped."""
+    """While no cell runs and nothing grows, the fuse looks less often."""
     fuse.set_idle(is_idle)
 
 
@@ -232,16 +232,19 @@ cdef class Scribe:
 
     def name_file(self, str file, int cell, int lines_above=0, bint is_generated=False):
         """`lines_above` is negative for code that a cell ran but does not contain."""
-        self.thread.name_file(text_of(file), cell, lines_above, is_generated)
+        if self.thread:
+            self.thread.name_file(text_of(file), cell, lines_above, is_generated)
 
     def follow(self, int cell, str cell_id):
         """Record the calling thread's line from now on."""
-        self.thread.follow(PyThreadState_Get(), cell, text_of(cell_id))
+        if self.thread:
+            self.thread.follow(PyThreadState_Get(), cell, text_of(cell_id))
 
     def rest(self):
-        self.thread.follow(NULL, 0, text_of(""))
+        if self.thread:
+            self.thread.follow(NULL, 0, text_of(""))
 
     @property
     def errno(self):
         """Why the last write failed, or 0."""
-        return self.thread.error()
+        return self.thread.error() if self.thread else 0

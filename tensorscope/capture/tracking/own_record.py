@@ -13,7 +13,7 @@ from tensorscope.capture.watchers import watchers
 
 
 class OwnRecord:
-    """Callers hold the tracker's lock. Where there can be no record, nothing here raises."""
+    """Where there can be no record, nothing here raises."""
 
     def __init__(self) -> None:
         self._users: set[object] = set()
@@ -41,7 +41,7 @@ class OwnRecord:
             self._close()
 
     def notes(self) -> tuple[str, ...]:
-        error = self._scribe.errno if self._scribe else 0
+        error = scribe.errno if (scribe := self._scribe) else 0
         if reason := os.strerror(error) if error else self._failure:
             return (
                 f"no record is kept in case the process is killed ({reason}): "

@@ -101,6 +101,9 @@ class SiteBook:
             self._bodies.pop(file, None)
         self.configure()
 
+    def is_body(self, file: str) -> bool:
+        return file in self._bodies
+
     def sweep(self) -> None:
         """Forget the sites that nothing refers to, once there are enough to pay for the search."""
         self.collect()
@@ -112,7 +115,7 @@ class SiteBook:
     def site_of_stack(self, stack: Sequence[Frame]) -> Site:
         """The recorder's rule, for a stack that a library recorded some time ago."""
         for frame in stack:
-            if is_users(frame.file):
+            if is_users(frame.file) or self.is_body(frame.file):
                 return self._locate(frame.file, frame.line, stack[0].function, by_user=True)
         return Site(stack[0].file, None, stack[0].line, stack[0].function) if stack else Site()
 

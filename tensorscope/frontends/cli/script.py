@@ -93,15 +93,15 @@ def _compile(path: Path) -> CodeType:
 def _execute(start: Callable[[], object], limited: AbstractContextManager[object]) -> int:
     """Returns the status that Python would exit with."""
     try:
-        try:
-            with limited:
+        with limited:
+            try:
                 start()
-            status = 0
-        except SystemExit as request:
-            status = _status_of(request)
-        if status == 0:  # After a failure, threads may be waiting for something that never comes.
-            # Unlike `join`, this first tells the idle threads of executors to go.
-            threading._shutdown()  # type: ignore[attr-defined]
+                status = 0
+            except SystemExit as request:
+                status = _status_of(request)
+            if status == 0:  # After a failure, threads may wait for something that never comes.
+                # Unlike `join`, this first tells the idle threads of executors to go.
+                threading._shutdown()  # type: ignore[attr-defined]
     except BaseException as error:
         # As in an interactive session, the failed call's frames stay for the report to show.
         assert error.__traceback__ is not None

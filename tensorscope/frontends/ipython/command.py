@@ -133,12 +133,6 @@ def register(shell: Any, command: Command) -> None:
     settings_of(shell)
 
     def magic(line: str, cell: str | None = None) -> object:
-        try:
-            return serve(line, cell)
-        finally:
-            FUSE.excuse_growth()  # or the line after a command would be stopped for its imports
-
-    def serve(line: str, cell: str | None) -> object:
         # Raising would replace the user's stored exception, which may be what they are after.
         try:
             options = _parse(command, parser, line)
@@ -165,6 +159,8 @@ def register(shell: Any, command: Command) -> None:
                 raise
             print(f"{command.spelling}: Interrupted.", file=sys.stderr)
             return None
+        finally:
+            FUSE.excuse_growth()  # or the line after a command would be stopped for its imports
         if options.returns or result is None:
             return result
         with CollectorPause():
