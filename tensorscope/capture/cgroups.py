@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 _PROC = Path("/proc/self")
-_UNLIMITED = 2**60  # version 1 writes a number above this where there is no limit
+UNLIMITED = 2**60  # version 1, like getrlimit, may give a number above this for no limit
 
 
 class Group(NamedTuple):
@@ -33,7 +33,7 @@ def limited_groups() -> list[Group]:
         for folder, system in _folders():
             limit_file, usage_file, cache = _BY_FILE_SYSTEM[system]
             with suppress(OSError, ValueError):  # no memory is accounted, or the limit is "max"
-                if (limit := int((folder / limit_file).read_bytes())) < _UNLIMITED:
+                if (limit := int((folder / limit_file).read_bytes())) < UNLIMITED:
                     groups.append(Group(limit, folder / usage_file, folder / "memory.stat", cache))
     return groups
 

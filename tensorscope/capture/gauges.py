@@ -92,7 +92,7 @@ def _gauges() -> Iterator[Gauge]:
             (limits.ADDRESSES, resource.RLIMIT_AS, "VmSize:"),
             (limits.DATA, resource.RLIMIT_DATA, "VmData:"),
         ):
-            if (limit := resource.getrlimit(kind)[0]) > 0:
+            if 0 < (limit := resource.getrlimit(kind)[0]) < cgroups.UNLIMITED:
                 yield Gauge(source, limit, limit, (Term(_STATUS, word, -_KIB),))
     with suppress(KeyError, UsageError):
         if limit := parse_size(os.environ["MEM_LIMIT"]):
