@@ -44,7 +44,7 @@ suite-inplace suite-libraries suite-findings: suite-%:
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow -n $(JOBS) -rP tests/inplace/test_random_writes.py
 	$(PYTHON) -m pytest -m slow -rP tests/inplace/test_forward_pass.py tests/inplace/test_real_code.py
-	$(PYTHON) -m pytest -m slow tests/pytorch tests/limit
+	$(PYTHON) -m pytest -m slow tests/pytorch tests/limit tests/processes
 
 lint: setup-test setup-lint ## Check style, types and the direction of imports
 	$(PYTHON) -m ruff check
@@ -56,6 +56,7 @@ lint: setup-test setup-lint ## Check style, types and the direction of imports
 bench: setup-test setup-bench ## Measure snapshots beside gc.collect() and other heap tools
 	$(PYTHON) tests/benchmarks/snapshot.py
 	$(PYTHON) tests/benchmarks/native.py
+	$(PYTHON) tests/benchmarks/processes.py
 
 clean: ## Remove the environment and everything built
 	rm -rf $(VENV) build dist labextension/dist labextension/node_modules tensorscope/browser/static

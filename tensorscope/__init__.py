@@ -8,7 +8,7 @@ from typing import Any
 from tensorscope.api.limiting import last, limit
 from tensorscope.api.looking import inplace, refs, snapshot, why
 from tensorscope.api.releasing import free, leaks
-from tensorscope.api.remote import load, snapshot_workers
+from tensorscope.api.remote import attach, load, snapshot_workers
 from tensorscope.api.sanitizing import audit, guard
 from tensorscope.api.tracking import track
 from tensorscope.api.watching import watch
@@ -19,7 +19,7 @@ from tensorscope.results.growth import Diff, Freed, Leaks
 from tensorscope.results.limit import Armed, Last
 from tensorscope.results.run import Run
 from tensorscope.results.sanitize import Audit, Guard
-from tensorscope.results.snapshot import Allocation, Snapshot, Variable
+from tensorscope.results.snapshot import Allocation, Child, Snapshot, Variable
 from tensorscope.results.steps import Steps
 from tensorscope.results.watch import Watch
 from tensorscope.results.why import Refs, Why
@@ -41,6 +41,7 @@ __all__ = [
     "Audit",
     "Buffer",
     "CellWrites",
+    "Child",
     "CountEvent",
     "Diff",
     "Error",
@@ -64,6 +65,7 @@ __all__ = [
     "Watch",
     "Why",
     "Workers",
+    "attach",
     "audit",
     "buffer_totals",
     "free",

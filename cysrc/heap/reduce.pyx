@@ -112,6 +112,12 @@ cdef class Reduction:
             return self.renumbered[node] - 1
         return None
 
+    def object_at(self, size_t node, Heap heap not None):
+        """The object behind a node of the reduced graph, or None, while `heap` has it pinned."""
+        if node < self.kept.size and self.kept[node] < heap.objects.size:
+            return heap.object(self.kept[node])
+        return None
+
     cdef Node find_watched(self) noexcept:
         # It is discovered before any other object.
         return 0 if self.heap.watched_pointer else NONE

@@ -57,6 +57,7 @@ const Overview = v.object({
       pools: v.array(v.tuple([text, amount, amount])),
     }),
   ),
+  children: v.optional(text),
   room: v.optional(text),
   unmeasured: v.optional(text),
   couldMeasure: v.optional(flag),
@@ -152,6 +153,7 @@ const Graph = v.object({
   advice: v.array(text),
   spared: v.optional(amount),
   objects: v.optional(amount),
+  children: v.optional(text),
   unmeasured: v.optional(text),
   findings: v.array(Finding),
 });

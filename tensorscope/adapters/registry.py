@@ -9,6 +9,7 @@ from tensorscope.adapters.base.library import Library
 _ADAPTERS = (
     "ipython",
     "stdlib",
+    "processes",
     "numpy",
     "keras",  # on torch, its layers are modules too, and the first reader takes them
     "torch",

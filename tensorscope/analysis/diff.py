@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensorscope._native.graph import weights
+from tensorscope.analysis.children import children_by_holders, describe_group, total_of
 from tensorscope.analysis.expressions import bounded_items
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.analysis.native import heaviest_trail, owner_on
@@ -23,13 +24,16 @@ from tensorscope.model.units import format_bytes, format_estimate, plural
 
 # The interpreter's own caches, and a shell's history, come and go by less than this.
 _SMALLEST_OBJECT_GROWTH = 100_000
+_SMALLEST_CHILD_GROWTH = 1_000_000
 _SMALLEST_UNEXPLAINED = 10_000_000
 _LOST_ADVICE = " Native code has lost it: `%audit` the calls into extensions."
 _GRAPH_ADVICE = " That is an autograd graph: keep .item() or .detach(), or use torch.no_grad()."
+_CHILD_ADVICE = " `tensorscope attach {}` looks inside the largest."
 _NATIVE_ADVICE = " No visible object accounts for that: look at the code that was given it."
 
 # A holder, with a trail's shape, the path to autograd graphs, or None for its Python objects.
 _Place = tuple[Holder, int | str | None]
+_CHILDREN = "<child processes>"  # in place of a path
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,7 @@ class Growth:
     advice: str = ""
     trail: Trail | None = None  # None for Python objects and for autograd graphs
     is_native: bool = False
+    is_children: bool = False  # `where` then describes the processes
 
 
 def _trails_by_place(ledger: Ledger, holders: set[Holder]) -> dict[_Place, Trail]:
@@ -142,7 +147,7 @@ def growth_between(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
     for place, each in growth.items():
         if each.trail is None and (node := later.nodes_of(place[0])[0]) in gains:
             growth[place] = _with_overhead(each, gains.pop(node))
-    growth |= _object_growth(earlier, later, gains)
+    growth |= _object_growth(earlier, later, gains) | _child_growth(earlier, later)
     return dict(sorted(growth.items(), key=lambda item: -item[1].finding.nbytes))
 
 
@@ -231,4 +236,23 @@ def _object_growth(earlier: Ledger, later: Ledger, gains: dict[int, int]) -> dic
             message = f"`{where}` grew by {format_bytes(nbytes)} of Python objects."
             finding = Finding("object-growth", message, nbytes, (holder,))
             growth[holder, None] = Growth(finding, where, 0, bounded)
+    return growth
+
+
+def _child_growth(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
+    before = children_by_holders(earlier)
+    growth: dict[_Place, Growth] = {}
+    known = {each.pid for each in later.heap.children}
+    sizes = {each.pid: each.private_bytes for each in earlier.heap.children}
+    for holders, children in children_by_holders(later).items():
+        # A process may change holders, and holders may replace their processes.
+        ended = [each for each in before.get(holders, ()) if each.pid not in known]
+        nbytes = sum(each.private_bytes - sizes.get(each.pid, 0) for each in children)
+        if (nbytes := nbytes - total_of(ended)) >= _SMALLEST_CHILD_GROWTH:
+            where = describe_group(holders, children)
+            message = f"{where} grew by {format_bytes(nbytes)}."
+            finding = Finding("child-growth", message, nbytes, holders)
+            growth[holders[0] if holders else NATIVE, _CHILDREN] = Growth(
+                finding, where, 0, False, _CHILD_ADVICE.format(children[0].pid), is_children=True
+            )
     return growth

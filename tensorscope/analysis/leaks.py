@@ -60,6 +60,8 @@ def _steady(history: Sequence[Growth]) -> Growth:
     last, nbytes = history[-1], median_low(each.finding.nbytes for each in history)
     what = "" if last.count else " of Python objects"
     message = f"`{last.where}` grows by {format_bytes(nbytes)}{what} on every run."
+    if last.is_children:
+        message = f"Every run adds {format_bytes(nbytes)} to {last.where}."
     return _as_leak(last, nbytes, message)
 
 

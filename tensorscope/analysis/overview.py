@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorscope.analysis import native
+from tensorscope.analysis.children import describe_children
 from tensorscope.analysis.expressions import bounded_items, hops_of, summarise
 from tensorscope.analysis.findings import Suspect, fixes
 from tensorscope.analysis.findings.inquiry import SMALLEST
@@ -77,6 +78,7 @@ class Overview:
         self.buffer_count = len(ledger.buffers)
         self.books = ledger.books
         self.room = limit.describe_room() if (limit := ledger.heap.process.limit) else ""
+        self.children = describe_children(ledger)
         self.bars = _bars(ledger)
         self.unmeasured = native.describe_unmeasured(ledger.heap, ledger.named(self._unmeasured))
         self.could_measure = bool(self._unmeasured) and not ledger.heap.scan_failure

@@ -25,7 +25,8 @@ def describe_growth(grown_bytes: int, in_children: int, largest: PeakLine | None
         if in_children > grown_bytes / 2:
             words += ", mostly in child processes"
         elif largest and largest.nbytes >= grown_bytes / 10:
-            words += f", with {format_bytes(largest.nbytes)} of buffers from {largest.site}"
+            nbytes = min(largest.nbytes, grown_bytes)  # the rest is untouched
+            words += f", with {format_bytes(nbytes)} of buffers from {largest.site}"
         yield f"{words}."
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
+from tensorscope.analysis.children import children_among, count_of, total_of
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Suspect
 from tensorscope.analysis.ledger import Ledger, numbers
@@ -15,6 +16,7 @@ from tensorscope.analysis.native import reaches_opaque, why_unmeasured
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK, Finding, Holder, Path
 from tensorscope.model.graph import BORROWED, PACKAGED
+from tensorscope.model.units import format_bytes
 
 MOST_PATHS = 50  # for each holder
 # A fix spares the holders that, together, keep no more than this share of its subject.
@@ -54,6 +56,7 @@ class Explanation:
     shareable_bytes: int  # of native memory that another holder keeps, and that it may share
     unmeasured: str  # why its native memory is not measured, if it may have some
     cached_bytes: int  # of mapped files
+    children: str  # the child processes that it keeps, in words
     advice: tuple[str, ...]
     spared_bytes: int  # what is left after the fix and the advice
     node: int
@@ -83,6 +86,7 @@ def explain(
         if ledger.native.nodes
         else numbers(())
     )
+    children = children_among(ledger, reach)
     buffers = set(subject.nodes) if suspects else set()
     related = (
         each for each in suspects if asked in each.holders or not buffers.isdisjoint(each.buffers)
@@ -103,6 +107,7 @@ def explain(
         shareable_bytes=ledger.native.total(reach.among(seen, False)),
         unmeasured=why_unmeasured(ledger.heap) if reaches_opaque(ledger, node) else "",
         cached_bytes=ledger.pages.total(reach.among(ledger.pages.nodes)),
+        children=f"{format_bytes(total_of(children))} in {count_of(children)}" if children else "",
         advice=tuple(advice),
         spared_bytes=spared_bytes,
         node=node,

@@ -20,6 +20,7 @@ from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.numpy.heap import array_reader
 from tensorscope.capture import claims, deep_scan, gauges, roots, tracking
 from tensorscope.capture.books import Reading, Scanned
+from tensorscope.capture.children import Children
 from tensorscope.capture.fuse import FUSE
 from tensorscope.capture.libraries import Libraries
 from tensorscope.capture.opaque import is_opaque
@@ -215,6 +216,7 @@ class _Capture:
         blocks.claim_unowned()
         claims.resolve_claims(scene)
         blocks.match()
+        self._children = Children(scene)
         walk.catch_up()
         link_hidden_fields(walk)
         self._large_object_bytes = walk.large_object_bytes
@@ -298,6 +300,9 @@ class _Capture:
             is_deep=self._scanned is not None,
             scan_failure=self._scan_failure,
             is_partial=self._budget > 0,
+            children=self._children.processes(reduction),
+            copying=self._children.copying(reduction),
+            descriptors=self._children.descriptors(reduction),
         )
 
 

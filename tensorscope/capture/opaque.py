@@ -11,6 +11,8 @@ _flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
 _HEAP_TYPE = 1 << 9
 # These do not say which module they are from. Classes that PyO3 makes need not either.
 _NAMELESS = ("PyCapsule", "SwigPyObject")
+# The interpreter's own static classes lie this close together. An extension's may be nameless too.
+_INTERPRETERS_DATA = 4_000_000
 # Every module that Cython compiles has its functions and generators from one of these.
 _CYTHON = "_cython_"
 
@@ -23,7 +25,9 @@ def is_opaque(cls: type, native: type) -> bool:
     package = module_of(native).partition(".")[0]
     if package == "builtins":
         is_extensions = _flags_of(native) & _HEAP_TYPE and not issubclass(native, BaseException)
-        return bool(is_extensions) or type_name(native) in _NAMELESS
+        is_elsewhere = abs(id(native) - id(object)) > _INTERPRETERS_DATA
+        is_static = not _flags_of(native) & _HEAP_TYPE
+        return bool(is_extensions) or (is_static and is_elsewhere) or type_name(native) in _NAMELESS
     is_understood = any(package in library.understood for library in LIBRARIES.values())
     return not (is_understood or package in sys.stdlib_module_names or _CYTHON in package)
 

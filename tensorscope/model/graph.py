@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tensorscope._native.graph.index import EDGE_FLAGS, NO_NODE, Graph
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope.model.books import Books
+from tensorscope.model.children import ChildProcess, Copying, Descriptors
 from tensorscope.model.findings import CountEvent, Holder, Site
 from tensorscope.model.limits import Limit
 
@@ -64,6 +65,9 @@ class Role(StrEnum):
     SESSION = "session"  # the global state that Keras' clear_session() drops
     REGISTERED = "registered"  # a traced graph's entry in a global table of gradients
     RESOURCE = "resource"  # the handle through which a graph refers to a variable
+    PROCESS = "process"  # a child
+    IDLE_POOL = "idle pool"  # of processes, which close() and join() end
+    IDLE_EXECUTOR = "idle executor"  # the same for shutdown()
 
     @property
     def is_container(self) -> bool:
@@ -186,6 +190,10 @@ class HeapGraph:
     is_deep: bool = False
     scan_failure: str = ""  # why a deep scan was not possible
     is_partial: bool = False  # there was no room for a whole walk, so every size is a lower bound
+
+    children: tuple[ChildProcess, ...] = ()  # largest first
+    copying: tuple[Copying, ...] = ()
+    descriptors: Descriptors | None = None
 
     @property
     def garbage(self) -> int:

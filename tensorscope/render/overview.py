@@ -22,6 +22,7 @@ def overview_blocks(overview: Overview, limit: int) -> list[Block]:
     rows = overview.rows(limit)
     host, *others = overview.bars
     blocks: list[Block] = _resident(host, overview.books)
+    blocks += [paragraph(*prose(overview.children))] if overview.children else []
     blocks += [paragraph(muted(overview.room))] if overview.room else []
     blocks += [*map(_total, others), Break()]
     if rows:

@@ -52,6 +52,8 @@ def _cells(growth: Growth) -> list[str]:
     size = format_bytes(growth.finding.nbytes)
     if growth.is_native:
         size, what = format_estimate(growth.finding.nbytes), "native memory"
+    if growth.is_children:
+        return [size, ", ".join(map(str, growth.finding.holders)), "child processes", ""]
     return [size, growth.where, what, str(growth.finding.site or "")]
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.interpreter import CollectorPause
+from tensorscope.analysis.children import holders_of_child
 from tensorscope.analysis.diff import compare
 from tensorscope.analysis.findings import Suspect, find_suspects
 from tensorscope.analysis.ledger import Ledger, numbers
@@ -67,6 +68,16 @@ class Variable:
     object_bytes: int
     exact: bool
     native_bytes: int = 0  # about how much native memory it keeps; 0 without a deep scan
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A descendant process, with the memory that ending it would free."""
+
+    pid: int
+    name: str
+    private_bytes: int
+    holders: tuple[Holder, ...]
 
 
 class _Allocations(Sequence[Allocation]):
@@ -179,6 +190,14 @@ class Snapshot(Result):
         )
 
     @property
+    def children(self) -> tuple[Child, ...]:
+        """Every descendant process, largest first."""
+        return tuple(
+            Child(each.pid, each.name, each.private_bytes, holders_of_child(self._ledger, each))
+            for each in self._heap.children
+        )
+
+    @property
     def findings(self) -> tuple[Finding, ...]:
         """The sources of wasted memory, largest first."""
         return tuple(suspect.finding for suspect in self._suspects)
@@ -236,6 +255,7 @@ class Snapshot(Result):
             "buffers": plain(self.buffers[:_BUFFERS_IN_DICT]),
             "mappings": plain(self.mappings[:_BUFFERS_IN_DICT]),
             "variables": plain(self.variables),
+            "children": plain(self.children),
             "findings": plain(self.findings),
             "notes": list(self.notes),
         }

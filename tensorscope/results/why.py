@@ -95,6 +95,8 @@ class Why(Result):
             parts.append(f"It also holds {format_bytes(objects)} of Python objects. ")
         if self.native_bytes >= _NOTABLE and not self._is_mostly_native:
             parts.append(f"It also keeps {format_estimate(self.native_bytes)} of native memory. ")
+        if answer.children:
+            parts.append(f"It also keeps {answer.children}. ")
         if answer.shareable_bytes >= _NOTABLE:
             size = format_estimate(answer.shareable_bytes)
             parts.append(f"It may share {size} of native memory that another object keeps. ")

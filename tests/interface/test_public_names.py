@@ -69,7 +69,7 @@ def magics():
 
 
 def commands():
-    for name in ("diff", "last", "run", "show"):
+    for name in ("attach", "diff", "last", "run", "show"):
         yield with_options(f"tensorscope {name}", printed_by("-m", "tensorscope", name, "--help"))
 
 

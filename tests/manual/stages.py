@@ -40,6 +40,16 @@ STAGES = {
         ts.snapshot().save("before.tensorscope")
         """
     ],
+    "processes.md": [
+        """
+        import subprocess, sys, time
+        job = subprocess.Popen([sys.executable, "-c", (
+            "import ctypes, os, time; history, parent = [], os.getppid()\\n"
+            "ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)  # for Yama\\n"
+            "while os.getppid() == parent: history.append(b'x' * 10**5); time.sleep(0.05)"
+        )])
+        """
+    ],
     "limit.md": [
         """
         import os, pathlib, subprocess, sys

@@ -6,6 +6,7 @@ Commands that install something, or that run benchmarks, are not run.
 import importlib.util
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -24,11 +25,13 @@ NEEDS = {
     "dask.md": ["distributed"],
     "limit.md": [GUARD],
     "native-bugs.md": [GUARD],
+    "processes.md": [GUARD],
     "recipes.md": [GUARD],
     "tracking.md": ["matplotlib"],
 }
-# A cluster's threads would be in every later page's snapshots, and a limit needs a small kernel.
-OWN_KERNEL = ("dask.md", "limit.md")
+# A cluster's threads would be in every later page's snapshots, as would a pool's. A limit needs a
+# small kernel.
+OWN_KERNEL = ("dask.md", "limit.md", "processes.md")
 CLEAR = "%load_ext tensorscope\n%free all\n%unload_ext tensorscope\n%reset -f"
 
 SIZE = r"[\d.]+ [kMG]?B"
@@ -41,6 +44,7 @@ VARYING = {
     r"about (\d\d)[\d.]* MB": r"about \1 MB",
     rf"^(tcp://\S+) {SIZE} (.*) {SIZE} {SIZE}$": r"\1 _ \2 _ _",  # resident, free and Python
     r"tcp://\S+": "_",
+    rf"{SIZE}(?= in \d+ child)|(?<=its processes keep ){SIZE}": "_",
     rf"^(In\[_\]|_)((?: {SIZE}){{5}}) [-+]?{SIZE} {SIZE}": r"\1\2",  # a cell's resident memory
     r", and give back about .*(?=\.)|^Resident memory rose.*": "",
     r"^(cycle|cache) [\d.]+ [kM]?B$": r"\1 _",
@@ -134,6 +138,8 @@ def test_examples(page, kernel, folder):
         pytest.skip("NumPy 1 reuses other temporaries")
     if page == "widgets.md" and not bundle.is_built():
         pytest.skip("this build has no front end")
+    if page == "processes.md" and not (hasattr(sys, "remote_exec") or shutil.which("gdb")):
+        pytest.skip("it needs gdb")
     if page == "native-bugs.md":
         build_faulty(folder)
 

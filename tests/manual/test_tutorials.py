@@ -96,6 +96,11 @@ CLAIMS = {
         "del nearest",
         "Deleting `nearest` frees",
     ],
+    "12-workers-copy-the-dataset": [
+        "more than 30 MB: True",
+        "`paths` is being copied into 2 forked workers",
+        "more than 30 MB: False",
+    ],
 }
 
 

@@ -101,8 +101,8 @@ class Fuse {
   private:
     static constexpr int64_t kEndless = int64_t{1} << 60;
     static constexpr int64_t kLeastCredit = kMB / 4, kLeastGrowth = 2 * kMB;
-    static constexpr int64_t kFastestPerMillisecond = 4 * kMB;
-    static constexpr int64_t kShortestPause = 2, kLongestPause = 100;
+    static constexpr int64_t kFastestPerMillisecond = 12 * kMB;  // as huge pages are filled
+    static constexpr int64_t kShortestPause = 1, kLongestPause = 100;
 
     struct Look {
         Level level;
@@ -191,8 +191,9 @@ class Fuse {
         lock.unlock();
         const bool is_helpless = is_over && !interrupt_with_gil();
         if ((is_idle || is_helpless) && !has_grown) return Ticker::Pause(kLongestPause);
+        const int64_t unwatched = has_grown ? now.headroom / 2 : now.headroom + now.level.margin / 4;
         return Ticker::Pause(
-            std::clamp(now.headroom / kFastestPerMillisecond, kShortestPause, kLongestPause));
+            std::clamp(unwatched / kFastestPerMillisecond, kShortestPause, kLongestPause));
     }
 
     // False if there is no thread to stop. If growth goes on, the next time has another.

@@ -101,6 +101,7 @@ export function graphView(view: Graph, context: Context): Child {
         "small",
         {},
         summary,
+        view.children && `; it also keeps ${view.children}`,
         view.unmeasured && prose(`; its native memory is not measured ${view.unmeasured}`),
       ),
     ),

@@ -36,6 +36,7 @@ export function overviewView(view: Overview, context: Context): Child {
   const more = view.omittedFindings;
   return [
     view.bars.map((bar) => memoryBar(bar, view.books)),
+    view.children && h("p", "ts-note", prose(view.children)),
     view.room && h("p", "ts-note ts-room", view.room),
     holders.element,
     view.unmeasured && h("p", "ts-note", prose(view.unmeasured)),

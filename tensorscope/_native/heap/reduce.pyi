@@ -5,6 +5,7 @@ from tensorscope._native.graph.index import Graph
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.heap.holders import Holdings
 from tensorscope._native.heap.ndarray import Arrays
+from tensorscope._native.heap.table import Heap
 
 class Reduction:
     graph: Graph
@@ -34,4 +35,5 @@ class Reduction:
         individual: tuple[type, ...],
         getters: tuple[tuple[type, str, Callable[[Any], Any]], ...],
     ) -> None: ...
+    def object_at(self, node: int, heap: Heap) -> object: ...
     def renumbered_node(self, node: int) -> int | None: ...

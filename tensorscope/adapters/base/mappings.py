@@ -72,6 +72,12 @@ class Mappings:
         mapping = self._find(address)
         return mapping is not None and mapping.is_shared
 
+    def keeps_descriptor(self, address: int) -> bool:
+        """Shared memory whose name is gone can be passed on only by an open descriptor."""
+        mapping = self._find(address)
+        is_memory = mapping is not None and mapping.is_shared and not mapping.is_file
+        return mapping is not None and is_memory and mapping.path.endswith(b" (deleted)")
+
     def require_whole_files(self, subject: str) -> None:
         """Call it before anything that reads a buffer's contents, such as its offsets."""
         if self._shrunken_file is not None:

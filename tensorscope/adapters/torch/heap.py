@@ -9,6 +9,7 @@ from tensorscope._native.writes.footprint import Footprint
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.library import Library
 from tensorscope.adapters.base.pointers import is_constructed
+from tensorscope.adapters.base.processes import keep_workers
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import is_instance, stored_attributes, type_name
 from tensorscope.adapters.torch import accelerators
@@ -50,6 +51,7 @@ class TorchAdapter(HeapAdapter):
             self._torch._C._autograd.SavedTensor: self._read_saved,
             self._torch.nn.Module: self._read_layer,
             self._torch._C.ScriptModule: self._read_script_module,
+            self._torch.utils.data.dataloader._BaseDataLoaderIter: self._read_loading,
         }
 
     def lending(self) -> Mapping[type, int]:
@@ -84,6 +86,10 @@ class TorchAdapter(HeapAdapter):
         # A checkpoint keeps its inputs in these.
         self.scene.heap.describe(node, Kind("a checkpoint", Role.AUTOGRAD))
         self._reader.autograd.hold_saved(node, saved, ".<saved input>", NO_POSITION)
+
+    def _read_loading(self, node: int, iterator: object) -> None:
+        if type(workers := stored_attributes(iterator).get("_workers")) is list:
+            keep_workers(self.scene, node, workers)
 
     def _read_layer(self, node: int, layer: object) -> None:
         self._describe_hooks(map(stored_attributes(layer).get, _HOOK_TABLES))

@@ -10,7 +10,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensorscope.analysis.findings import allocators, arrays, fixes, roots, tracing, training
+from tensorscope.analysis.findings import (
+    allocators,
+    arrays,
+    fixes,
+    processes,
+    roots,
+    tracing,
+    training,
+)
 from tensorscope.analysis.findings.fixes import Fix
 from tensorscope.analysis.findings.inquiry import Case, Inquiry, Suspect
 from tensorscope.analysis.ledger import numbers
@@ -136,8 +144,11 @@ CATALOGUE: tuple[Callable[[Inquiry], Iterator[Suspect]], ...] = (
     arrays.default_arguments,
     training.autograd_graphs,
     roots.native_references,
+    processes.open_descriptors,
     arrays.pinned_bases,
     arrays.accumulations,
+    processes.idle_pools,
+    processes.copied_containers,
     allocators.lost_blocks,
     allocators.free_memory,
 )

@@ -21,6 +21,7 @@ def graph_view(ledger: Ledger, answer: Explanation) -> Json:
         "undrawnHolders": len(answer.holders) - len(ledger.named(ledger.holders_of(drawn))),
         "graph": ownership_graph(ledger, drawn, answer.node),
         "objects": answer.subject.object_bytes,
+        "children": answer.children,
         "unmeasured": answer.unmeasured,
         "fix": answer.fix,
         "advice": answer.advice,

@@ -22,6 +22,7 @@ def overview_view(overview: Overview, tiles: Sequence[Tile], shown_rows: int) ->
             "fileShares": overview.books.file_shares,
             "pools": overview.books.pools,
         },
+        "children": overview.children,
         "room": overview.room,
         "unmeasured": overview.unmeasured,
         "couldMeasure": overview.could_measure,

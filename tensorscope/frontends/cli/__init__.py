@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from tensorscope.errors import Error
-from tensorscope.frontends.cli import diff, last, run, show
+from tensorscope.frontends.cli import attach, diff, last, run, show
 from tensorscope.frontends.options import Parser
 from tensorscope.render.document import printable
 
@@ -16,7 +16,7 @@ PIPE_CLOSED = 141
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="tensorscope", description="See where tensor memory is, and who holds it.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (run, show, diff, last):
+    for command in (run, attach, show, diff, last):
         command.add_command(commands)
     try:
         options = parser.parse_args(arguments)

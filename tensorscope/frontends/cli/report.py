@@ -13,7 +13,7 @@ from tensorscope.errors import UsageError
 from tensorscope.frontends.options import destination, size
 from tensorscope.model.archive.files import write_atomically
 from tensorscope.model.units import format_bytes, plural
-from tensorscope.results.base import Result, showing
+from tensorscope.results.base import Result, showing, with_rows
 from tensorscope.results.growth import Diff
 from tensorscope.results.snapshot import Snapshot
 
@@ -49,6 +49,16 @@ def _is_same_file(first: Path, second: Path) -> bool:
         return first.samefile(second)
     except OSError:
         return os.path.realpath(first) == os.path.realpath(second)
+
+
+def deliver_and_save(snapshot: Snapshot, options: argparse.Namespace, output: TextIO) -> int:
+    # Neither a full disk nor a closed pipe should cost the other form of a long run's result.
+    try:
+        if options.save:
+            snapshot.save(options.save)
+    finally:
+        status = deliver(with_rows(snapshot, options.top), options, output)
+    return status
 
 
 def deliver(result: Snapshot | Diff, options: argparse.Namespace, output: TextIO) -> int:

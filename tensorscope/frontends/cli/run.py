@@ -11,12 +11,16 @@ from typing import Any, TextIO
 
 from tensorscope.errors import UsageError
 from tensorscope.frontends.cli.import_path import ImportPath
-from tensorscope.frontends.cli.report import FAILED, add_output_options, deliver, require_distinct
+from tensorscope.frontends.cli.report import (
+    FAILED,
+    add_output_options,
+    deliver_and_save,
+    require_distinct,
+)
 from tensorscope.frontends.cli.script import run_module, run_script
 from tensorscope.frontends.cli.witness import start_witness
 from tensorscope.frontends.options import FuseSetting, add_report_options, add_save_option, size
 from tensorscope.model.archive.files import require_file
-from tensorscope.results.base import with_rows
 from tensorscope.results.snapshot import Snapshot
 
 
@@ -97,12 +101,7 @@ def _run_here(
 def _report(
     snapshot: Snapshot, succeeded: bool, options: argparse.Namespace, output: TextIO
 ) -> int:
-    # Neither a full disk nor a closed pipe should cost the other form of a long run's result.
-    try:
-        if options.save:
-            snapshot.save(options.save)
-    finally:
-        status = deliver(with_rows(snapshot, options.top), options, output)
+    status = deliver_and_save(snapshot, options, output)
     return status if succeeded else FAILED
 
 

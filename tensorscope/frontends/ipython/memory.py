@@ -9,7 +9,7 @@ from tensorscope.api.cells import steps
 from tensorscope.api.limiting import last
 from tensorscope.api.looking import refs, snapshot, why
 from tensorscope.api.releasing import WARM_UP_RUNS, check_repeat, free, leaks
-from tensorscope.api.remote import DEFAULT_TIMEOUT, snapshot_workers
+from tensorscope.api.remote import DEFAULT_TIMEOUT, attach, snapshot_workers
 from tensorscope.capture.scope import caller_scope, evaluate
 from tensorscope.errors import UsageError
 from tensorscope.frontends.ipython.cell_body import CellBody
@@ -27,12 +27,15 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
       %mem --deep                    measure libraries' own memory, even if there seems no need
       %mem --save leak.tensorscope   for ts.load or `tensorscope show`
       %mem --dask client             the memory of each Dask worker instead
+      %mem --pid 4711                the memory of another Python process instead
       %mem --last                    what the last kernel was doing when it died
     """
     if options.last:
-        if options.dask or options.save or options.live or options.deep is not None:
+        if options.dask or options.pid or options.save or options.live or options.deep is not None:
             raise UsageError("--last goes with no other option.")
         return last()
+    if options.pid and (options.dask or options.live or options.deep is not None):
+        raise UsageError("--pid does not go with --dask, --live or --deep.")
     if options.dask is not None:
         if options.deep:
             raise UsageError("--deep does not go with --dask.")
@@ -41,9 +44,13 @@ def _mem(shell: Any, options: argparse.Namespace) -> Result:
         client = evaluate(options.dask, caller_scope(shell.user_ns))
         workers = snapshot_workers(client, timeout=options.timeout or DEFAULT_TIMEOUT)
         return with_rows(workers, options.top)
-    if options.timeout:
-        raise UsageError("--timeout goes with --dask.")
-    result = with_rows(snapshot(shell.user_ns, deep=options.deep), options.top)
+    if options.pid:
+        result = attach(options.pid, timeout=options.timeout or DEFAULT_TIMEOUT)
+    elif options.timeout:
+        raise UsageError("--timeout goes with --dask or --pid.")
+    else:
+        result = snapshot(shell.user_ns, deep=options.deep)
+    result = with_rows(result, options.top)
     if options.save:
         result.save(options.save)
         print(f"Saved to {options.save}.")
@@ -59,6 +66,7 @@ def _mem_options(parser: argparse.ArgumentParser) -> None:
         help="scan native memory, or not (default: when it matters)",
     )
     parser.add_argument("--last", action="store_true", help="read the record of a dead process")
+    parser.add_argument("--pid", type=positive_integer, help="look at this Python process")
     parser.add_argument("--dask", metavar="CLIENT", help="look at this Dask client's workers")
     parser.add_argument(
         "--timeout",

@@ -28,6 +28,7 @@ def check_heap(heap: HeapGraph, edge_targets: Sequence[int]) -> None:
     _check_holders(heap, edge_targets)
     _check_buffers(heap)
     _check_estimates(heap)
+    _check_children(heap)
 
 
 def check_column(name: str, column: Sequence[int], length: int, below: int | None = None) -> None:
@@ -77,3 +78,12 @@ def _check_estimates(heap: HeapGraph) -> None:
     books = heap.process.books
     if books and sum(books.parts().values()) != heap.process.resident_bytes:
         raise ValueError("the parts of resident memory do not add up")
+
+
+def _check_children(heap: HeapGraph) -> None:
+    nodes = [each.node for each in heap.children if each.node is not None]
+    nodes += [each.node for each in heap.copying]
+    if any(not len(heap.holders) <= node < len(heap.graph) for node in nodes):
+        raise ValueError("a child process or a copied container is no object")
+    if heap.descriptors and not set(heap.descriptors.buffers) <= set(heap.buffer_nodes):
+        raise ValueError("something that keeps a descriptor is no buffer")

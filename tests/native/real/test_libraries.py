@@ -18,6 +18,7 @@ def compare(names):
     gc.collect()
     snapshot, freed = ts.snapshot(namespace), {{}}
     stated = {{name: v.native_bytes + v.freed_bytes for name, v in snapshot.variables.items()}}
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD := -1, 0)  # or threads' heaps keep their free tops
     for name in names:
         before = in_use(); del namespace[name]; gc.collect(); time.sleep(1.5 * ("polars" in name))
         freed[name] = before - in_use()
