@@ -9,6 +9,12 @@ from tensorscope.adapters.base.stored import is_instance, loaded, stored_attribu
 from tensorscope.model.graph import Kind, Role
 from tensorscope.model.units import plural
 
+_HELPERS = (
+    ("multiprocessing.resource_tracker", "_resource_tracker", "_pid"),
+    ("multiprocessing.forkserver", "_forkserver", "_forkserver_pid"),
+    ("joblib.externals.loky.backend.resource_tracker", "_resource_tracker", "_pid"),
+)
+
 
 class ProcessAdapter(HeapAdapter):
     def readers(self) -> Mapping[type, Reader]:
@@ -21,15 +27,22 @@ class ProcessAdapter(HeapAdapter):
         }
         return {cls: read for cls, read in readers.items() if cls is not None}
 
+    def add_roots(self) -> None:
+        """These helpers last as long as the process."""
+        for module, name, attribute in _HELPERS:
+            helper = loaded(module, name)
+            if type(pid := stored_attributes(helper).get(attribute)) is int:
+                self.scene.handles[pid] = [self.scene.heap.node(helper)]
+
     def _read_process(self, node: int, process: object) -> None:
         if not (pid := pid_of(process)):
             return
-        self.scene.keepers.setdefault(pid, node)  # unless a pool has claimed it
+        handles = self.scene.handles[pid] = [node]
         # multiprocessing lists every live process, which is not what keeps one.
         heap = self.scene.heap
         listing = heap.find(id(loaded("multiprocessing.process", "_children")))
         if listing is not None and heap.cut(listing, node):
-            self.scene.keepers_of_last_resort[pid] = listing
+            handles.append(listing)
 
     def _read_pool(self, node: int, pool: object) -> None:
         state = stored_attributes(pool)

@@ -33,7 +33,7 @@ LIBRARIES: dict[str, Library] = {
 
 
 def loaded_libraries() -> list[Library]:
-    return [library for library in LIBRARIES.values() if library.is_loaded()]
+    return [each for each in LIBRARIES.values() if each.is_loaded() and not each.is_loading()]
 
 
 def library_behind(error: BaseException) -> Library:

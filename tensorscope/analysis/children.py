@@ -7,6 +7,7 @@ from tensorscope._native.graph.paths import Reach
 from tensorscope.analysis.ledger import Ledger
 from tensorscope.model.children import ChildProcess
 from tensorscope.model.findings import Holder
+from tensorscope.model.graph import Role
 from tensorscope.model.units import format_bytes
 
 _MOST_GROUPS, _MOST_NAMES = 4, 3
@@ -35,6 +36,16 @@ def total_of(children: Sequence[ChildProcess]) -> int:
 
 def count_of(children: Sequence[ChildProcess]) -> str:
     return "1 child process" if len(children) == 1 else f"{len(children):,} child processes"
+
+
+def describe_kept(ledger: Ledger, children: Sequence[ChildProcess]) -> str:
+    """What a value keeps."""
+    if not children:
+        return ""
+    roles = {ledger.heap.kind(each.node).role for each in children if each.node is not None}
+    lasting = ", which deleting it would not end: call terminate() first"
+    kept = f"{format_bytes(total_of(children))} in {count_of(children)}"
+    return kept if Role.PROCESS in roles else kept + lasting
 
 
 def describe_group(holders: Sequence[Holder], children: Sequence[ChildProcess]) -> str:

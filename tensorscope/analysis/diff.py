@@ -28,7 +28,7 @@ _SMALLEST_CHILD_GROWTH = 1_000_000
 _SMALLEST_UNEXPLAINED = 10_000_000
 _LOST_ADVICE = " Native code has lost it: `%audit` the calls into extensions."
 _GRAPH_ADVICE = " That is an autograd graph: keep .item() or .detach(), or use torch.no_grad()."
-_CHILD_ADVICE = " `tensorscope attach {}` looks inside the largest."
+_CHILD_ADVICE = " `tensorscope attach {}` looks inside the largest, while that is at work."
 _NATIVE_ADVICE = " No visible object accounts for that: look at the code that was given it."
 
 # A holder, with a trail's shape, the path to autograd graphs, or None for its Python objects.
@@ -244,10 +244,13 @@ def _child_growth(earlier: Ledger, later: Ledger) -> dict[_Place, Growth]:
     growth: dict[_Place, Growth] = {}
     known = {each.pid for each in later.heap.children}
     sizes = {each.pid: each.private_bytes for each in earlier.heap.children}
+    # A child that has touched no page has only been left with those that this process wrote.
+    resting = {(each.pid, each.faults) for each in earlier.heap.children if each.faults}
     for holders, children in children_by_holders(later).items():
         # A process may change holders, and holders may replace their processes.
         ended = [each for each in before.get(holders, ()) if each.pid not in known]
-        nbytes = sum(each.private_bytes - sizes.get(each.pid, 0) for each in children)
+        active = (each for each in children if (each.pid, each.faults) not in resting)
+        nbytes = sum(each.private_bytes - sizes.get(each.pid, 0) for each in active)
         if (nbytes := nbytes - total_of(ended)) >= _SMALLEST_CHILD_GROWTH:
             where = describe_group(holders, children)
             message = f"{where} grew by {format_bytes(nbytes)}."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tensorscope._native.graph import weights
 from tensorscope._native.graph.numbers import Numbers
 from tensorscope._native.graph.paths import Reach
-from tensorscope.analysis.children import children_among, count_of, total_of
+from tensorscope.analysis.children import children_among, describe_kept
 from tensorscope.analysis.findings import fixes
 from tensorscope.analysis.findings.inquiry import Suspect
 from tensorscope.analysis.ledger import Ledger, numbers
@@ -16,7 +16,6 @@ from tensorscope.analysis.native import reaches_opaque, why_unmeasured
 from tensorscope.analysis.trails import Trail
 from tensorscope.model.findings import OUT, TRACEBACK, Finding, Holder, Path
 from tensorscope.model.graph import BORROWED, PACKAGED
-from tensorscope.model.units import format_bytes
 
 MOST_PATHS = 50  # for each holder
 # A fix spares the holders that, together, keep no more than this share of its subject.
@@ -86,7 +85,6 @@ def explain(
         if ledger.native.nodes
         else numbers(())
     )
-    children = children_among(ledger, reach)
     buffers = set(subject.nodes) if suspects else set()
     related = (
         each for each in suspects if asked in each.holders or not buffers.isdisjoint(each.buffers)
@@ -107,7 +105,7 @@ def explain(
         shareable_bytes=ledger.native.total(reach.among(seen, False)),
         unmeasured=why_unmeasured(ledger.heap) if reaches_opaque(ledger, node) else "",
         cached_bytes=ledger.pages.total(reach.among(ledger.pages.nodes)),
-        children=f"{format_bytes(total_of(children))} in {count_of(children)}" if children else "",
+        children=describe_kept(ledger, children_among(ledger, reach)),
         advice=tuple(advice),
         spared_bytes=spared_bytes,
         node=node,

@@ -3,11 +3,13 @@
 import heapq
 import os
 import sys
+from collections import defaultdict
+from itertools import product
 
 from tensorscope._native.heap.reduce import Reduction
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.capture.copied_pages import copying_of
-from tensorscope.capture.descendants import descendants
+from tensorscope.capture.descendants import Descendant, descendants
 from tensorscope.model.children import ChildProcess, Copying, Descriptors
 from tensorscope.model.graph import HIDDEN, Kind, Role
 
@@ -16,7 +18,7 @@ if sys.platform == "linux":
 
 _STEP = ".<process>"
 _SMALLEST_CONTAINER = _LEAST_COPIED = 5_000_000
-_MOST_CANDIDATES = 24
+_MOST_CANDIDATES, _MOST_POOLS = 24, 8
 _MANY_DESCRIPTORS = 100
 
 
@@ -25,19 +27,19 @@ class Children:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._found = scene, descendants()
-        # By pid: its node under the object that keeps it, and one for if nothing holds that.
+        # By pid, its node under each object that keeps it. The first that something holds counts.
         self._nodes: dict[int, list[int]] = {}
         for child in self._found:
-            tables = (scene.keepers, scene.keepers_of_last_resort)
-            keepers = [table[child.pid] for table in tables if child.pid in table]
-            self._nodes[child.pid] = [
-                self._add(child.name, child.pid, keeper)
-                for keeper in keepers or self._nodes.get(child.parent, [])
-            ]
+            if child.pid in scene.keepers:
+                role, keepers = Role.PROCESS, [scene.keepers[child.pid]]
+            else:
+                role = Role.LASTING_PROCESS
+                keepers = scene.handles.get(child.pid) or self._nodes.get(child.parent, [])
+            self._nodes[child.pid] = [self._add(child, role, keeper) for keeper in keepers]
 
-    def _add(self, name: str, pid: int, keeper: int) -> int:
+    def _add(self, child: Descendant, role: Role, keeper: int) -> int:
         heap = self._scene.heap
-        node = heap.virtual(Kind("process", Role.PROCESS, f"process {pid} ({name})"))
+        node = heap.virtual(Kind("process", role, f"process {child.pid} ({child.name})"))
         heap.link(keeper, node, _STEP, HIDDEN)
         heap.keep(node)
         return node
@@ -45,23 +47,26 @@ class Children:
     def processes(self, reduction: Reduction) -> tuple[ChildProcess, ...]:
         """Largest first."""
         found = []
-        for pid, _, name, nbytes, _ in sorted(self._found, key=lambda each: -each.private_bytes):
+        for pid, _, name, nbytes, faults in sorted(
+            self._found, key=lambda each: -each.private_bytes
+        ):
             nodes = (reduction.renumbered_node(node) for node in self._nodes[pid])
-            found.append(ChildProcess(pid, name, nbytes, next(filter(None, nodes), None)))
+            found.append(ChildProcess(pid, name, nbytes, next(filter(None, nodes), None), faults))
         return tuple(found)
 
     def copying(self, reduction: Reduction) -> tuple[Copying, ...]:
-        large = [each for each in self._found if each.private_bytes >= _LEAST_COPIED]
-        if not large or sys.platform != "linux":
-            return ()
+        # A pool's workers were forked together, so a page that only the parent writes stays shared.
+        pools = defaultdict(list)
+        for each in self._found if sys.platform == "linux" else ():
+            if each.private_bytes >= _LEAST_COPIED:
+                pools[self._scene.keepers.get(each.pid, -each.pid)].append(each)
         sizes, found = reduction.node_object_bytes, []
-        for node in heapq.nlargest(_MOST_CANDIDATES, range(len(sizes)), sizes.__getitem__):
+        nodes = heapq.nlargest(_MOST_CANDIDATES * bool(pools), range(len(sizes)), sizes.__getitem__)
+        for node, workers in product(nodes, [*pools.values()][:_MOST_POOLS]):
             if sizes[node] >= _SMALLEST_CONTAINER:
-                copying = copying_of(
-                    node, reduction.object_at(node, self._scene.heap), sizes[node], large
-                )
-                found += [copying] if copying and copying.copied_bytes >= _LEAST_COPIED else []
-        return tuple(found)
+                container = reduction.object_at(node, self._scene.heap)
+                found.append(copying_of(node, container, sizes[node], workers))
+        return tuple(each for each in found if each and each.copied_bytes >= _LEAST_COPIED)
 
     def descriptors(self, reduction: Reduction) -> Descriptors | None:
         if sys.platform != "linux":

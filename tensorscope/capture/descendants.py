@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -90,15 +91,24 @@ def _pages_of(pid: int | str) -> _Pages:
 
 
 def _with_private_bytes(found: dict[Descendant, _Pages]) -> list[Descendant]:
-    """When this process writes to a page, its forks are left with the old one between them."""
-    shared = sum(pages.share_of_shared for pages in found.values())
-    part = 0.0
-    if shared:
-        own = _pages_of("self")
-        part = max(shared - (own.anonymous - own.share), 0) / shared
+    """A page that forks share with their parent is the parent's, as it would outlast them.
+
+    When the parent writes to one, its forks are left with the old page between them.
+    """
+    pages = {each.pid: figures for each, figures in found.items()}
+    shares = {pid: figures.share_of_shared for pid, figures in pages.items()}
+    families = defaultdict(list)
+    for each in found:
+        families[each.parent].append(each.pid)
+    for parent, forks in reversed(families.items()):
+        if total := sum(shares[pid] for pid in forks):
+            figures = pages.get(parent) or _pages_of("self")
+            lent = min(figures.anonymous - figures.share, total)
+            shares[parent] = shares.get(parent, 0) + lent
+            for pid in forks:
+                shares[pid] -= shares[pid] * lent // total
     return [
-        each._replace(private_bytes=pages.written + int(part * pages.share_of_shared))
-        for each, pages in found.items()
+        each._replace(private_bytes=pages[each.pid].written + shares[each.pid]) for each in found
     ]
 
 

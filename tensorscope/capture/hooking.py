@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, ExitStack
 from tensorscope._native.track.slots import Hook, Slot
 from tensorscope.adapters.base.boundary import Boundary
 from tensorscope.adapters.base.library import Library
+from tensorscope.adapters.base.stored import is_being_imported
 from tensorscope.adapters.registry import LIBRARIES
-from tensorscope.capture.imports import ImportWatcher, is_being_imported
+from tensorscope.capture.imports import ImportWatcher
 from tensorscope.errors import UnsupportedError
 
 NOT_DEFAULT = "it uses an allocator other than its default one"

@@ -6,12 +6,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tensorscope.adapters.base.stored import loaded
-
-
-def is_being_imported(package: str) -> bool:
-    return getattr(loaded(package, "__spec__"), "_initializing", False)
-
 
 class ImportWatcher:
     """Calls back with the name of one of these packages once it has been imported."""

@@ -7,7 +7,7 @@ from tensorscope._native.heap.walk import Walk
 from tensorscope.adapters.base.heap import Describer, HeapAdapter, Reader
 from tensorscope.adapters.base.scene import Scene
 from tensorscope.adapters.base.stored import getter, has_own_setattr, is_instance, type_name
-from tensorscope.adapters.registry import loaded_libraries
+from tensorscope.adapters.registry import LIBRARIES, loaded_libraries
 from tensorscope.model.graph import Kind, Role
 
 
@@ -23,6 +23,10 @@ class Libraries:
             with scene.boundary.around(library):
                 self._add(library.heap(scene, library))
         scene.unread_packages = {library.package for library in scene.boundary.failed}
+        for library in LIBRARIES.values():
+            if library.is_loading():
+                scene.unread_packages.add(library.package)
+                scene.note(f"{library.name} is still being imported, so its objects were not read.")
 
     def _add(self, adapter: HeapAdapter) -> None:
         readers, describers, roles = adapter.readers(), adapter.describers(), adapter.roles()

@@ -8,6 +8,7 @@ class ChildProcess(NamedTuple):
     name: str
     private_bytes: int  # pages that only children share are split among them
     node: int | None  # None if no object is known to keep it
+    faults: int = 0  # how often it has touched a new page, or 0 if that is unknown
 
 
 class Copying(NamedTuple):

@@ -65,7 +65,8 @@ class Role(StrEnum):
     SESSION = "session"  # the global state that Keras' clear_session() drops
     REGISTERED = "registered"  # a traced graph's entry in a global table of gradients
     RESOURCE = "resource"  # the handle through which a graph refers to a variable
-    PROCESS = "process"  # a child
+    PROCESS = "process"  # a child that ends with the object that keeps it
+    LASTING_PROCESS = "lasting process"  # one that does not
     IDLE_POOL = "idle pool"  # of processes, which close() and join() end
     IDLE_EXECUTOR = "idle executor"  # the same for shutdown()
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -92,6 +92,17 @@ def test_the_command_line_saves_what_can_be_diffed(running, tmp_path):
     assert growth.findings[0].message.startswith("`kept[*]` grew by")
 
 
+def test_a_target_keeps_its_main_thread(running):
+    source = """
+        sys.modules.pop("threading", None); ready()
+        while not is_dismissed(): time.sleep(0.01)
+        import threading; print(threading.current_thread() is threading.main_thread())
+    """
+    with running(source) as process:
+        ts.attach(process.pid)
+        assert process.communicate("") == ("True\n", "")
+
+
 def test_the_magic(running, notebook):
     with running("data = b'x' * 10**7; ready()\nwhile True: time.sleep(0.01)") as process:
         assert "10 MB   10 MB   data" in notebook.run(f"%mem --pid {process.pid}").text
@@ -99,13 +110,56 @@ def test_the_magic(running, notebook):
 
 def test_a_target_in_native_code_gets_one_line_and_later_forgets_the_request(running, exchanges):
     source = "ready(); ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)\n"
-    with running(f"{source}time.sleep(0.1); print('tensorscope' in sys.modules)") as process:
+    with running(f"{source}time.sleep(1); print('tensorscope' in sys.modules)") as process:
         time.sleep(0.2)
-        with pytest.raises(ts.Error, match=r"ran no Python in its main thread for 1 s"):
+        with pytest.raises(ts.Error, match=r"did not answer in 1 s"):
             ts.attach(process.pid, timeout=1)
         assert psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING
         assert process.communicate("") == ("False\n", "")
     assert [*exchanges.iterdir()] == []
+
+
+def test_a_target_without_descriptors_lives_on(running):
+    source = """
+        import resource
+        ready(); resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        while not is_dismissed(): time.sleep(0.01)
+    """
+    with running(source) as process:
+        time.sleep(0.2)
+        with pytest.raises(ts.Error, match="did not answer"):
+            ts.attach(process.pid, timeout=1.5)
+        process.communicate("")
+        assert process.returncode == 0
+
+
+def test_a_target_whose_python_has_ended_lives_on(running):
+    source = """
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.getchar, None, None); ready()
+    """
+    with running(source) as process:
+        time.sleep(1)
+        with pytest.raises(ts.Error):
+            ts.attach(process.pid, timeout=1)
+        process.communicate("")
+        assert process.returncode == 0
+
+
+def test_a_signal_during_the_snapshot_reaches_the_program(running):
+    source = """
+        import signal
+        signal.signal(signal.SIGALRM, lambda *_: "tensorscope" in sys.modules and sys.exit(7))
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01); ready()
+        try:
+            while True: time.sleep(0.01)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0); signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    """
+    with running(source) as process:
+        with suppress(ts.Error):
+            ts.attach(process.pid)
+        assert process.wait(30) == 7
 
 
 def test_what_cannot_be_attached_to_gets_one_line(running, exchanges, monkeypatch):

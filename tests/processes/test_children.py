@@ -54,6 +54,7 @@ def said(tmp_path):
 def test_an_idle_pools_figure_is_what_its_fix_frees(said, method):
     (stated, freed, fix, left), why = said(f"""
         shared = np.ones(10**7), [str(number) for number in range(500_000)]
+        multiprocessing.set_forkserver_preload(["numpy", "tensorscope"])
         jobs = {{"pool": multiprocessing.get_context({method!r}).Pool(3)}}
         jobs["pool"].map(keep, [40] * 3)
         why = str(ts.why("jobs"))
@@ -86,6 +87,21 @@ def test_each_kind_of_child_is_under_what_keeps_it(said):
     """)
     expected = [[], ["executor"], ["module multiprocessing"], ["pool"], ["process"]]
     assert (found, busy, loaded) == ([*expected, ["shell"], ["shell"]], [], True)
+
+
+def test_what_the_parent_writes_is_not_blamed_on_children(said):
+    growth, copying, why = said("""
+        fork, rows = multiprocessing.get_context("fork"), [str(n) * 9 for n in range(400_000)]
+        first = fork.Pool(1); first.apply(keep, [60]); sum(map(len, rows))
+        second = fork.Pool(1); second.apply(keep, [60]); time.sleep(0.3)
+        before = ts.snapshot(); sum(map(len, rows))
+        print([each.kind for each in ts.snapshot().diff(before).findings if "child" in each.kind])
+        print(findings("copy-on-write"))
+        job = subprocess.Popen("cat", stdin=subprocess.PIPE)
+        print(repr(str(ts.why("job"))))
+    """)
+    assert (growth, copying) == ([], [])
+    assert "which deleting it would not end" in why
 
 
 def test_joblibs_workers_can_be_ended(said):

@@ -280,3 +280,22 @@ def test_a_polars_frame_that_is_being_written_is_not_waited_for():
         __import__("os")._exit(0)
     """)
     assert notes == "Polars' data was not read, as another thread is working on it. unknown"
+
+
+def test_a_library_that_is_being_imported_is_left_alone():
+    pytest.importorskip("torch")
+    printed = in_new_process("""
+        import faulthandler, sys, threading, tensorscope as ts
+        faulthandler.dump_traceback_later(200, exit=True)
+        almost, looked = threading.Event(), threading.Event()
+        class Pause:
+            def find_spec(self, name, path, target=None):
+                if name == "torch.export":  # one of the last that it imports
+                    almost.set(); looked.wait()
+        sys.meta_path.insert(0, Pause())
+        (importer := threading.Thread(target=__import__, args=("torch",))).start()
+        almost.wait(); print(*ts.snapshot().notes); looked.set(); importer.join()
+        x = sys.modules["torch"].ones(1000)
+        print(ts.why("x").freed_bytes)
+    """)
+    assert printed == "torch is still being imported, so its objects were not read.\n4000"

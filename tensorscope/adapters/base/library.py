@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tensorscope.adapters.base.allocator import Allocator
 from tensorscope.adapters.base.heap import HeapAdapter
 from tensorscope.adapters.base.operations import Follower
-from tensorscope.adapters.base.stored import imported
+from tensorscope.adapters.base.stored import imported, is_being_imported
 from tensorscope.adapters.base.versions import title_of
 from tensorscope.adapters.base.writes import WriteRules
 
@@ -41,3 +41,7 @@ class Library:
 
     def is_loaded(self) -> bool:
         return imported(self.module) is not None
+
+    def is_loading(self) -> bool:
+        """Calling it now can deadlock, as its native code may wait for the import to end."""
+        return is_being_imported(self.package) or is_being_imported(self.module)

@@ -60,9 +60,9 @@ class Scene:
         # Names in the namespace that are not the user's variables.
         self.reserved_names: set[str] = set()
         self.lent: dict[int, int] = {}  # see `HeapAdapter.lending`
-        # By a child's pid, the node whose object keeps it, and one for if nothing holds that.
+        # By a child's pid: the node whose object it ends with, or else those that only know it.
         self.keepers: dict[int, int] = {}
-        self.keepers_of_last_resort: dict[int, int] = {}
+        self.handles: dict[int, list[int]] = {}  # the best first
         self.has_magics = False
         self.budget = 0  # of a partial walk, as `Heap.cost` counts
         self.caller: tuple[int, CodeType] | None = None  # the frame that called us

@@ -34,6 +34,10 @@ def imported(name: str) -> Any:
     return module
 
 
+def is_being_imported(module: str) -> bool:
+    return bool(stored_attributes(loaded(module, "__spec__")).get("_initializing"))
+
+
 def getter(base: type, name: str) -> Callable[[Any], Any]:
     """The function behind a class's own property, which a subclass cannot override."""
     get: Callable[[Any], Any] = class_attribute(base, name).__get__

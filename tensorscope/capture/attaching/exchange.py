@@ -17,7 +17,7 @@ _ANSWERS = ("snapshot", "missing", "failure")
 # This runs in the target, and must never raise.
 _SCRIPT = """
 def answer(folder):
-    import os, shutil
+    import os, shutil, threading
     def leave(name, content):
         with open(os.path.join(folder, "unfinished"), "wb") as file:
             file.write(content)
@@ -38,10 +38,10 @@ def answer(folder):
             leave("failure", (str(error) or type(error).__name__).encode(errors="replace"))
         except OSError:
             pass
-        if isinstance(error, KeyboardInterrupt):  # that was meant for the program
-            __import__("_thread").interrupt_main()
     if is_cancelled():
         shutil.rmtree(folder, ignore_errors=True)
+    # Before Python 3.13, a thread that has asked for its own object stays listed for ever.
+    getattr(threading, "_active", {{}}).pop(threading.get_ident(), None)
 answer({folder!a})
 """
 
@@ -114,6 +114,6 @@ def _too_late(pid: int, timeout: float, has_started: bool) -> Error:
     if has_started:
         return Error(f"Process {pid} did not finish its snapshot in {timeout:g} s. It goes on.")
     return Error(
-        f"Process {pid} ran no Python in its main thread for {timeout:g} s: "
-        "it is in native code, or waiting. It goes on."
+        f"Process {pid} did not answer in {timeout:g} s: its main thread is idle or in native "
+        "code, or it cannot open the request. It goes on, so try again while it is at work."
     )
