@@ -202,7 +202,7 @@ def test_the_magic(client, addresses, notebook):
     for line, message in [
         ("--dask clint", "There is no variable named 'clint'. Did you mean 'client'?"),
         ("--dask np", "Expected a distributed.Client, not module."),
-        ("--timeout 5", "--timeout goes with --dask."),
+        ("--timeout 5", "--timeout goes with --dask or --pid."),
     ]:
         assert notebook.run(f"%mem {line}").stderr == f"%mem: {message}\n"
     assert (
