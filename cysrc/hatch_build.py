@@ -16,7 +16,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,13 @@ def stage_sources(stage: Path) -> None:
             (folder / "__init__.py").touch()
 
 
+def stage_includes(stage: Path) -> Path:
+    """Cython's own declarations bear the date of their install, which would make all look stale."""
+    includes = str(resources.files("Cython") / "Includes")
+    shutil.copytree(includes, stage / "includes", copy_function=copy_if_changed, dirs_exist_ok=True)
+    return stage / "includes"
+
+
 def extension_for(source: Path, stage: Path, linux: bool) -> Extension:
     target = PACKAGE / source.relative_to(SOURCES)
     headers = [*source.parent.glob("*.h*"), *SOURCES.glob("*.hpp"), SOURCES / "linux/pages.hpp"]
@@ -104,7 +111,7 @@ def translate(linux: bool) -> list[Extension]:
     ]
     extensions: list[Extension] = cythonize(  # type: ignore[no-untyped-call]
         [extension_for(source, stage, linux) for source in sources],
-        include_path=[str(stage)],
+        include_path=[str(stage), str(stage_includes(stage))],
         compiler_directives={"language_level": 3, "auto_pickle": False, "binding": False},
         nthreads=JOBS,
     )
