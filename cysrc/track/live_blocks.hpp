@@ -93,6 +93,13 @@ class LiveBlocks {
         return block ? block->serial : 0;
     }
 
+    bool holds_for(const void* data, Library library) noexcept {
+        if (!may_hold(data)) return false;
+        const Guard guard(lock_);
+        const Block* block = blocks_.find(key_of(data));
+        return block && block->library == library;
+    }
+
     // Between these, the calling thread waits for TensorFlow's own threads, which have no Python
     // stack. What they allocate gets its line, unless several threads are waiting.
     void begin_waiting() noexcept {
@@ -212,6 +219,7 @@ class LiveBlocks {
   private:
     using Guard = std::lock_guard<SpinLock>;
     static constexpr int kOccupancyBits = 14;
+    static constexpr size_t kAlignment = 64;  // an aligned `new` rounds its size up to this
 
     static uintptr_t key_of(const void* data) { return ~reinterpret_cast<uintptr_t>(data); }
     static size_t bucket_of(uintptr_t key) { return hash_bits(key, kOccupancyBits); }
@@ -239,7 +247,9 @@ class LiveBlocks {
     void displace(uintptr_t key, size_t nbytes, Library library) noexcept {
         const Block* old = blocks_.find(key);
         const bool is_same = old && old->library == kMalloc && library != kMalloc;
-        if (!is_same || old->nbytes != nbytes) return erase(key);
+        if (!is_same || old->nbytes < nbytes || old->nbytes >= nbytes + kAlignment) {
+            return erase(key);
+        }
         for (Account* account : accounts_) account->retract(*old);
         blocks_.take(key);
         occupy(key, -1);

@@ -2,7 +2,7 @@
 //
 // It has several overloads of each operation. Some pass the call on to another, and some do the
 // work themselves, which differs by version and processor. So all are hooked, and a block that an
-// inner call has recorded is left alone.
+// inner call has recorded is left alone. Without oneDNN, malloc's hook may see the block first.
 #pragma once
 
 #include <vector>
@@ -25,7 +25,7 @@ struct TensorFlowAllocation {
     static void* hook(void* self, size_t alignment, size_t nbytes, Rest... rest) {
         void* data = next(self, alignment, nbytes, rest...);
         LiveBlocks& live = LiveBlocks::instance;
-        const bool is_new = live.wants(nbytes) && !live.serial_of(data);
+        const bool is_new = live.wants(nbytes) && !live.holds_for(data, kTensorFlow);
         return is_new ? allocated(data, nbytes, kTensorFlow) : data;
     }
 };

@@ -25,6 +25,22 @@ def test_looking_and_tracking_leave_the_context_alone_and_need_no_onednn():
     assert output.split() == ["9", "1000000", "0"]
 
 
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_either_allocator_counts_a_buffer_once_at_the_line_that_waits_for_it(onednn):
+    source = """
+        import tensorflow as tf, tensorscope as ts
+        from tensorscope.capture.tracking import live_blocks
+        add, a = tf.function(lambda a: a + a), tf.ones([1_000_003], tf.uint8)
+        add(a)
+        with ts.track() as run:
+            b = add(a)
+            (block,) = live_blocks()
+        print(block.library, block.nbytes, block.site.line, run.allocated_bytes)
+    """
+    output = in_new_process(source, env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": onednn})
+    assert output.split() == ["tensorflow", "1000003", "7", "1000003"]
+
+
 @pytest.mark.parametrize(
     ("backend", "ending", "verdict"),
     [("jax", "", "copies"), pytest.param("torch", ".value", "unknown", marks=pytest.mark.slow)],
