@@ -225,7 +225,7 @@ class LiveBlocks {
     static size_t bucket_of(uintptr_t key) { return hash_bits(key, kOccupancyBits); }
 
     SiteId site_for(Library library) {
-        const bool is_awaited = library == kTensorFlow && awaited_at_;
+        const bool is_awaited = awaited_at_ && (library == kTensorFlow || library == kMalloc);
         return is_awaited && !sites_.has_stack() ? awaited_at_ : sites_.current();
     }
 

@@ -36,9 +36,13 @@ def test_either_allocator_counts_a_buffer_once_at_the_line_that_waits_for_it(one
             b = add(a)
             (block,) = live_blocks()
         print(block.library, block.nbytes, block.site.line, run.allocated_bytes)
+        print(run)
     """
     output = in_new_process(source, env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": onednn})
-    assert output.split() == ["tensorflow", "1000003", "7", "1000003"]
+    block, report = output.split("\n", 1)
+    assert block.split() == ["tensorflow", "1000003", "7", "1000003"]
+    assert "line 7" in report
+    assert "unknown place" not in report
 
 
 @pytest.mark.parametrize(
