@@ -37,9 +37,10 @@ suite-%:
 	$(PYTHON) -m pytest -q tests/$* --ignore tests/browser/pages
 
 # Here even each file has a process, as they load different large libraries.
+# pytest ends with 5 for a file that has only slow tests, or whose library is not installed.
 suite-inplace suite-libraries suite-findings: suite-%:
 	@status=0; for file in tests/$*/test_*.py; do \
-		$(PYTHON) -m pytest -q $$file || status=1; done; exit $$status
+		$(PYTHON) -m pytest -q $$file || [ $$? = 5 ] || status=1; done; exit $$status
 
 test-slow: setup-test setup-slow ## Run the tests that take minutes or download a model
 	$(PYTHON) -m pytest -m slow -n $(JOBS) -rP tests/inplace/test_random_writes.py
