@@ -27,6 +27,7 @@ class Scope:
     locals: dict[str, Any]
     # Whose names these are, if that is not the caller's: it has raised, or a debugger is in it.
     frame: FrameType | None = None
+    at_prompt: bool = False
 
 
 def checked_namespace(namespace: dict[str, Any] | None) -> dict[str, Any]:

@@ -19,6 +19,7 @@ BLOCKS_STEP = ".<native memory>"
 FRAME_OBJECT_STEP = ".<frame object>"  # from a running frame
 GRADIENT_STEP = ".grad"
 CELLS_STEP = ".<cells>"  # to those of a frame's variables that a closure shares
+FUNCTION_STEP = ".<function>"  # from a frame
 
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _NAME_KEY = re.compile(r"\['(\w+)'\]")

@@ -55,6 +55,33 @@ def test_a_global_that_backward_reads_is_shared(run, source):
     assert answer.fix is None  # the code would find a copy under the same name
 
 
+CLOSURES = """
+def closures():
+    scale = torch.ones(3)
+    def step(gradient=None):
+        if gradient is not None:
+            return gradient * scale
+        answer = ts.inplace("scale.mul_(2)")
+        scale.mul_(2)
+        return answer
+    return step, lambda gradient: gradient * scale
+"""
+
+
+@pytest.mark.parametrize("hook", [0, 1], ids=["the writer itself", "another function"])
+def test_a_nonlocal_that_backward_reads_is_shared(hook):
+    names = {"torch": torch, "ts": ts}
+    exec(CLOSURES, names)
+    functions = names["closures"]()
+    step, weight = functions[0], torch.ones(3, requires_grad=True)
+    loss = weight.sum()
+    loss.grad_fn.register_hook(lambda into, _, read=functions[hook]: (read(into[0]),))
+    del functions
+    assert step().verdict == "shared"
+    loss.backward()
+    assert weight.grad.tolist() == [2, 2, 2]
+
+
 def test_a_global_of_the_users_module(run, monkeypatch):
     module = types.ModuleType("users_model")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -53,11 +53,53 @@ def ask_at_prompt(commands):
 
 def test_at_a_prompt_an_array_is_shared_only_with_others():
     ask = "answers.append(ts.inplace({!r}).verdict)".format
-    answers, _ = ask_at_prompt(
-        [ask("big += 1"), ask("big.resize(9)"), "v = big[:]", ask("big += 1")]
-    )
-    assert (answers[0], answers[2]) == ("safe", "shared")
-    assert answers[1] != "safe"
+    answers, _ = ask_at_prompt([ask("big += 1"), "v = big[:]", ask("big += 1")])
+    assert answers == ["safe", "shared"]
+
+
+def test_at_a_prompt_a_resize_is_safe_only_if_it_works():
+    ask = "answers.append(ts.inplace('big.resize(9)').verdict)"
+    (verdict,), length = ask_at_prompt([ask, "big.resize(9)"])
+    assert (verdict, length) in (("safe", 9), ("forbidden", 4))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def f():\n {}\nf()",
+        "def f():\n {}\n lambda: samples\nf()",
+        "def f():\n samples = None\n def g(): nonlocal samples; {}\n return g\nf()()",
+        "def f():\n keep = lambda: samples\n {}\nf()",
+        "class Body: {}",
+    ],
+)
+def test_a_resize_follows_where_the_variable_is_stored(code):
+    body = "samples = np.ones(4); said.append(ts.inplace('samples.resize(8)').verdict)"
+    names = {"np": np, "ts": ts, "said": []}
+    try:
+        exec(code.format(f"{body}; samples.resize(8)"), names)
+    except ValueError:
+        assert names["said"] == ["forbidden"]
+    else:
+        assert names["said"] == ["safe"]
+
+
+def test_a_nonlocal_array_is_shared_only_with_others():
+    def accumulator():
+        total = np.ones(4)
+
+        def add():
+            nonlocal total
+            total += 1
+            return ts.inplace("total += 1")
+
+        return add, total[:2]
+
+    add, first = accumulator()
+    (affected,) = add().affected
+    assert affected.expression.endswith("first")
+    del first
+    assert add().verdict == "safe"
 
 
 @pytest.mark.parametrize("how", ["nothing", "trace", "profile", "locals", "stale"])

@@ -267,7 +267,6 @@ CASES = [
     ("x = pl.int_range(9, eager=True)", "x[0] = 1", "safe", []),
     ("x = b = pl.int_range(9, eager=True)", "x[0] = 1", "shared", ["b"]),
     ("x = pl.int_range(9, eager=True); b = x.clone()", "x[0] = 1", "copies", []),
-    ("x = pl.Series(np.zeros(6))", "x[0] = 1", "copies", []),
     ("x = pl.int_range(9, eager=True); b = x.to_frame().lazy()", "x[0] = 1", "copies", []),
     ("x = pd.Series(a[:2], ['p', 'q'], copy=False); a = a[1:]", "x['p'] = 0", "safe", []),
     ("x = pd.Series(a[:2], ['p', 'q'])", "x['r'] = 0", "copies", []),
@@ -296,7 +295,8 @@ PANDAS_CASES = [
     (COLUMN, "x['p'].values[0] = 0", "forbidden b", "shared b"),
     (COLUMN, "x['p'].to_numpy()[0] = 0", "forbidden b", "shared b"),
     (FRAME, "x.drop(columns='q', inplace=True)", "safe", "copies"),
-    (FRAME, "x.set_index('n', inplace=True)", "safe", "copies"),
+    (FRAME, "x.set_index('n', inplace=True)", "safe", "safe"),
+    (FRAME, "x.set_index('p', inplace=True)", "safe", "safe"),
     (FRAME, "x['p'] = x['q']", "safe", "copies"),
     ("x = pd.Series(np.zeros(2, 'M8[ns]'))", "x[0] = 'soon'", "forbidden", "copies"),
     (FRAME, "x.at[0, 'n'] = 0.5", "forbidden", "copies"),
@@ -341,6 +341,20 @@ def test_verdict_follows_copy_on_write(build, source, statement, with_copies, wi
     namespace = build(source)
     verdict, *affected = (without if is_pandas_2() else with_copies).split()
     check(namespace, statement, verdict, affected)
+
+
+@pytest.mark.parametrize("statement", ["x[0] = -1", "x[[0, 2]] = -1", "x.scatter(2, -1)"])
+@pytest.mark.parametrize("lent", ["a", "a[3:]", "pa.array(a)", "pa.array(a)[3:]"])
+def test_a_write_to_memory_that_polars_borrowed(build, lent, statement):
+    source = f"x = pl.Series({lent})"
+    _, changed = really.write(build(source), statement)
+    if "a" in changed:  # as with Polars 1.35
+        check(build(source), statement, "shared", ["a"])
+        namespace = build(source)
+        fix = ts.inplace(statement, namespace=namespace).fix
+        assert really.write(namespace, fix) == (False, {"x"})
+    else:
+        check(build(source), statement, "copies", [])
 
 
 def is_pandas_2():
@@ -643,7 +657,10 @@ def test_unknown_says_why(build, source, statement, reason):
 
 @pytest.mark.parametrize(
     ("source", "statement"),
-    [("x = pl.int_range(9, eager=True)", "x[0] = 1"), ("x = pl.Series(a)", "x[0] = float(1)")],
+    [
+        ("x = pl.int_range(9, eager=True)", "x[0] = 1"),
+        ("x = pl.Series(a); b = x.clone()", "x[0] = float(1)"),
+    ],
 )
 def test_no_note_where_the_right_hand_side_is_checked_or_irrelevant(build, source, statement):
     assert ts.inplace(statement, namespace=build(source)).notes == ()

@@ -85,7 +85,7 @@ class Write:
     is_out: bool = False  # the target is the function's `out`
     earlier: Sequence[Write] = ()  # in a chain of calls on the same target
     is_followed: bool = False  # by another write, as the first of x.relu_().add_(1) is
-    to_local: bool = False  # the target is a variable of the calling function
+    to_plain_local: bool = False  # the target is a function's variable, and in no closure
 
     @property
     def value(self) -> Operand | None:

@@ -305,7 +305,7 @@ class ArrayTarget(Target):
             return plan.add("forbidden", "the array does not own its memory")
         if write.keywords.get("refcheck", True) is not False:
             plan.needs_sole_reference = True
-            if not write.to_local and not _resizes_stored_arrays():
+            if not write.to_plain_local and not _resizes_stored_arrays():
                 plan.add("forbidden", "this NumPy takes the call's own reference for another owner")
             if weakref.getweakrefcount(self.value):
                 plan.add("forbidden", "NumPy does not resize an array that has a weak reference")

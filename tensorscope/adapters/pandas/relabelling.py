@@ -31,7 +31,7 @@ def plan_relabelling(write: Write, axes: Sequence[Any]) -> Plan | None:
                 _require_columns(axes[0], columns)
             plan.summary = "it drops the columns, and copies none of the others"
             return plan
-        case "set_index" if len(axes) == 2 and copies_on_write():
+        case "set_index" if len(axes) == 2:
             keys = given.get("keys", first)
             _require_columns(axes[0], keys)
             is_one = is_label(keys) or (type(keys) is list and len(keys) == 1 and is_label(keys[0]))

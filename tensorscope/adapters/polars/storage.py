@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorscope._native.heap.arrow import stream_spans
 from tensorscope._native.heap.memory import Memory
@@ -20,6 +20,8 @@ _LONG = 1000  # rows
 _ARRAY_WORDS = 24
 _STORAGE_WORDS = 8
 _MOST_OWNERS = 1 << 32
+
+Destination = Literal["own", "borrowed", "copy"]
 
 
 class Storage(NamedTuple):
@@ -108,8 +110,16 @@ def storages_of(series: Any, addresses: set[int], memory: Memory) -> dict[int, S
     return found
 
 
-def has_sole_storage(series: Any) -> bool | None:
-    """Whether Polars can write into a series of one chunk. None if that cannot be told."""
+@functools.cache
+def _writes_to_borrowed_memory() -> bool:
+    """Polars 1.35 does, and so changes the array that a series was made from. Polars 2 copies."""
+    lender = sys.modules["numpy"].zeros(8)
+    sys.modules["polars"].Series(lender)[0] = 1
+    return bool(lender[0])
+
+
+def destination_of(series: Any) -> Destination | None:
+    """Where a write to a series of one chunk would go. None if that cannot be told."""
     offsets, memory = _offsets(), Memory()
     address = stream_spans(series.__arrow_c_stream__())[-1][0] if series.len() else 0
     storage = storages_of(series, {address}, memory).get(address)
@@ -117,4 +127,8 @@ def has_sole_storage(series: Any) -> bool | None:
         return None
     # An Arc begins with its count.
     clones = follow(memory, id(series), (offsets.chunks[0], 0))
-    return storage.is_rusts and storage.owners == clones == 1
+    if not storage.owners == clones == 1:
+        return "copy"
+    if storage.is_rusts:
+        return "own"
+    return "borrowed" if _writes_to_borrowed_memory() else "copy"

@@ -3,9 +3,11 @@
 import sys
 from typing import Any
 
+from tensorscope._native.heap.arrow import stream_spans
 from tensorscope.adapters.base.mappings import Mappings
 from tensorscope.adapters.base.samples import rehearsal
 from tensorscope.adapters.base.stored import is_instance
+from tensorscope.adapters.base.strides import Layout
 from tensorscope.adapters.base.writes import (
     OBJECT_ELEMENTS,
     NotAWrite,
@@ -15,7 +17,7 @@ from tensorscope.adapters.base.writes import (
     require_inherited,
     require_plain_attributes,
 )
-from tensorscope.adapters.polars.storage import columns_of, has_sole_storage, require_readable
+from tensorscope.adapters.polars.storage import columns_of, destination_of, require_readable
 from tensorscope.model.units import format_bytes
 from tensorscope.model.writes import Undecided
 
@@ -71,9 +73,15 @@ class _PolarsTarget(Target):
         if value is not None and value.is_exact and write.how != "operator":
             with rehearsal("Polars", plan):
                 sys.modules["polars"].Series([None], dtype=self.value.dtype)[0] = value.sample
-        is_sole = has_sole_storage(self.value._s)
-        if is_sole is None:
+        destination = destination_of(self.value._s)
+        if destination is None:
             plan.add("unknown", "Polars copies a column that is shared, and hides if this is")
-        elif not is_sole:
+        elif destination == "copy":
             plan.add("copies", f"Polars copies {size} first, as the memory is not its alone")
+        elif destination == "borrowed":
+            address, nbytes, before = stream_spans(self.value._s.__arrow_c_stream__())[-1]
+            width = (nbytes - before) // length
+            layout = Layout(address + before, (length,), (width,), width)
+            plan.cover(self.value._s, layout, write.index)
+            plan.copy = f"[list(range({length}))]"  # a clone would borrow the same memory
         return plan

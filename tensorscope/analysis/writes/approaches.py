@@ -13,9 +13,11 @@ from tensorscope.model.graph import BORROWED, VIEW, Role
 from tensorscope.model.steps import (
     CELLS_STEP,
     FRAME_OBJECT_STEP,
+    FUNCTION_STEP,
     LEAF_STEP,
     LOCALS_STEP,
     attribute_of,
+    is_cell,
     is_item,
     key_of,
     spellings,
@@ -31,7 +33,8 @@ class Approaches:
         # The edges that the statement itself follows to its target.
         self.named = [edge for pair in pairwise(facts.named) for edge in self._edges_between(*pair)]
         ignored = [*self._edges_that_show_nothing(), *self._other_spellings()]
-        self.ignored = [*ignored, *edges_to_itself(ledger, facts, ignored, self._own_attribute())]
+        own = [*self._own_attribute(), *self._own_cell()]
+        self.ignored = [*ignored, *edges_to_itself(ledger, facts, ignored, own)]
 
     def hops(self, edges: Sequence[int]) -> list[Hop]:
         """Up to the first table, whose insides mean nothing to its user."""
@@ -96,6 +99,20 @@ class Approaches:
         named = self.facts.named
         is_direct = self.facts.is_in_method and len(named) == 3
         return self._edges_between(*named[1:])[-1:] if is_direct else []
+
+    def _own_cell(self) -> list[int]:
+        """The edges by which the running function's closure has the variable that it writes to."""
+        cells = [
+            self.graph.target(edge) for edge in self.named[:1] if is_cell(self.heap.step(edge))
+        ]
+        edges, sources, _ = weights.edges_to(self.graph, cells, BORROWED)
+        # A cell is one reference to NumPy, however many functions share it.
+        if self.facts.needs_sole_reference:
+            return [edge for edge in edges if edge not in self.named]
+        closures = self._frames
+        for step in (FUNCTION_STEP, ".__closure__"):
+            closures = [self.graph.target(e) for n in closures for e in self._edges_from(n, step)]
+        return [edge for edge, source in zip(edges, sources, strict=True) if source in closures]
 
     def _calling_frames(self) -> list[int]:
         """While a frame runs, its variables are not those of its object."""

@@ -4,6 +4,7 @@ import ast
 import builtins
 import inspect
 import sys
+from dataclasses import replace
 from traceback import walk_tb
 from types import FrameType, TracebackType
 from typing import Any
@@ -26,6 +27,13 @@ def scope_for(statement: object, namespace: dict[str, Any] | None) -> Scope:
     if namespace is None and _caller().f_code.co_flags & inspect.CO_OPTIMIZED:
         return scope
     return _at_prompt(scope) or _after_failure(statement, scope) or scope
+
+
+def is_plain_local(name: str, scope: Scope) -> bool:
+    """Whether a function would read it from its frame, as against from a cell or a mapping."""
+    code = (scope.frame or _caller()).f_code
+    is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not scope.at_prompt
+    return is_function and name in code.co_varnames and name not in code.co_cellvars
 
 
 def copies_locals() -> bool:
@@ -72,7 +80,8 @@ def _at_prompt(scope: Scope) -> Scope | None:
                 # What was assigned at the prompt has yet to reach the frame.
                 assigned = state.get("curframe_locals")
                 is_own = type(assigned) is dict and assigned is not current.f_globals
-                return _within(current, scope, assigned if is_own else None)
+                found = _within(current, scope, assigned if is_own else None)
+                return replace(found, at_prompt=True)
         frame = frame.f_back
     return None
 

@@ -11,7 +11,7 @@ from tensorscope.capture.scope import Scope, parse, quoted
 from tensorscope.capture.writes.calls import is_opaque, may_write
 from tensorscope.capture.writes.fixes import fixes_for, reordering, with_copies
 from tensorscope.capture.writes.forms import FormReader, opaque
-from tensorscope.capture.writes.frames import LONGEST_STATEMENT, copies_locals
+from tensorscope.capture.writes.frames import LONGEST_STATEMENT, copies_locals, is_plain_local
 from tensorscope.capture.writes.inputs import calls_in
 from tensorscope.capture.writes.iterables import call_of
 from tensorscope.capture.writes.loops import ONE_WRITE, unrolled
@@ -165,7 +165,8 @@ def _understand_write(statement: ast.stmt, resolver: Resolver, scope: Scope) -> 
     place, (first, *others) = form.place, form.writes
     target = _target_of(place)
     to_local = len(place.chain) == 1 and place.chain[0][1] in scope.locals
-    plan = target.plan(replace(first, to_local=to_local))
+    is_plain = to_local and is_plain_local(place.chain[0][1], scope)
+    plan = target.plan(replace(first, to_plain_local=is_plain))
     for write in others:
         plan.include(target.plan(write))
     plan.reasons += form.reasons
