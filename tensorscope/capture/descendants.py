@@ -4,10 +4,12 @@ import os
 import re
 import sys
 import time
+import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 
@@ -15,6 +17,8 @@ _KIB = 1024
 _FIGURE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
 # Measuring walks a process's page tables. One that has touched no new page is left alone so long.
 _SECONDS_TO_REUSE = 30
+
+_Answer = TypeVar("_Answer")
 
 
 class Descendant(NamedTuple):
@@ -116,6 +120,17 @@ def _by_psutil() -> list[Descendant]:
     """These systems seldom fork, and need privileges to tell what is private."""
     found = []
     for each in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            found.append(Descendant(each.pid, each.ppid(), each.name(), each.memory_info().rss, 0))
+        parent, memory = _ask(each.ppid), _ask(each.memory_info)
+        if parent is not None and memory is not None:
+            found.append(Descendant(each.pid, parent, _ask(each.name) or "unnamed", memory.rss, 0))
     return found
+
+
+def _ask(question: Callable[[], _Answer]) -> _Answer | None:
+    """None if the process has ended, or the system will not say."""
+    try:
+        return question()
+    except (psutil.Error, OSError) as error:
+        # psutil may leave the error in a cycle, which would keep our callers' variables alive.
+        traceback.clear_frames(error.__traceback__)
+        return None

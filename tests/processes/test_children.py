@@ -164,3 +164,26 @@ def test_kept_batches_descriptors_are_closed_by_the_fix(said):
         exec(finding.fix)
         print((before - len(os.listdir("/proc/self/fd")), findings("open-descriptors")))
     """) == [(150 * 64, 150 * 64), (150, [])]
+
+
+def test_elsewhere_a_child_that_cannot_be_named_is_listed_and_nothing_is_kept(said):
+    definitions = """
+from tensorscope.capture import children, descendants
+children.descendants = descendants._by_psutil
+def refuse(process):
+    error = OSError("as psutil raises it on Windows, in a cycle with this frame")
+    raise error
+psutil.Process.name = refuse
+def grow():
+    samples = np.ones(4)
+    verdict = ts.inplace("samples.resize(8)").verdict
+    samples.resize(8)
+    return verdict
+"""
+    source = """
+        gc.disable()
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+            print([(each.pid == child.pid, each.name) for each in ts.snapshot().children])
+            print([grow()])
+    """
+    assert said(source, definitions) == [[(True, "unnamed")], ["safe"]]
