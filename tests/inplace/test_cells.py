@@ -120,7 +120,8 @@ def test_a_cell_that_raises_is_reported_as_typed():
     reports = []
     with pytest.raises(MemoryError):
         observe("é = 1; x = np.ones(100_000)  # a\nraise MemoryError", on_error=reports.append)
-    (((line,), (note,), *_),) = reports
+    (((line,), notes, *_),) = reports
+    (note,) = (each for each in notes if sys.platform == "linux" or "that needs Linux" not in each)
     assert (line.source, line.allocated_bytes) == ("x = np.ones(100_000)", 800_000)
     assert "raised" in note
 

@@ -67,10 +67,11 @@ def test_mem_and_why(notebook):
     output = notebook.run("%mem")
     rows = [" ".join(line.split()) for line in output.text.splitlines()]
     assert " resident = 48 MB in buffers + " in rows[0]
-    assert " left of " in rows[2]
-    assert rows[5] == "32 MB 32 MB head uses 80 B of a 32 MB buffer head = head.copy()"
-    assert "16 MB 0 B model also held by traceback" in rows[6:8]
-    assert any(row.endswith(" traceback also held by model %free traceback") for row in rows[6:8])
+    rows = [row for row in rows if not row.startswith("+ ")]  # only Linux has so many parts
+    assert " left of " in rows[1]
+    assert rows[4] == "32 MB 32 MB head uses 80 B of a 32 MB buffer head = head.copy()"
+    assert "16 MB 0 B model also held by traceback" in rows[5:7]
+    assert any(row.endswith(" traceback also held by model %free traceback") for row in rows[5:7])
     assert "<table" in output.html
 
     assert [" ".join(line.split()) for line in notebook.run("%why model").text.splitlines()] == [

@@ -47,7 +47,8 @@ def trained(tmp_path_factory):
 def test_mem(trained):
     report = trained.run("%mem").text
     assert "native" not in rows_of(report)
-    assert "note:" not in report
+    untracked = report.count("note: torch buffers are not tracked: that needs Linux")
+    assert report.count("note:") == untracked == (sys.platform != "linux")
     assert "losses" in report.split("\n\n")[1].splitlines()[1]
     sizes = trained.value(
         "{n: (v.held_bytes, v.freed_bytes, v.exact) for n, v in ts.snapshot().variables.items()}"

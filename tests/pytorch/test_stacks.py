@@ -1,6 +1,7 @@
 """torch as users have it: of another version, on another device, or busy in another thread."""
 
 import ctypes
+import sys
 import threading
 
 import numpy as np
@@ -65,7 +66,8 @@ def test_a_torch_that_is_too_old_gets_one_note(run, monkeypatch):
         namespace = run(f"import torch; x = torch.ones({COUNT})")
         snapshot = ts.snapshot(namespace)
     note = "torch 2.2.2 is older than 2.3, so its tensors cannot be read."
-    assert snapshot.notes == (note,)
+    untracked = "torch buffers are not tracked: that needs Linux (torch 2.2.2)"
+    assert snapshot.notes == ((note,) if sys.platform == "linux" else (note, untracked))
     assert "native" not in rows_of(snapshot)
     answer = ts.inplace("x += 1", namespace=namespace)
     assert (answer.verdict, answer.notes) == ("unknown", (note,))
@@ -197,6 +199,7 @@ def test_a_sparse_tensor_that_only_a_graph_has_is_counted_or_is_a_lower_bound(ru
     assert "native" not in rows_of(snapshot)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="tracking torch needs Linux")
 def test_what_a_running_backward_has_in_hand_is_its_threads():
     inside, done = threading.Event(), threading.Event()
     x = torch.ones(1, requires_grad=True)

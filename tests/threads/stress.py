@@ -9,6 +9,7 @@ import faulthandler
 import importlib.util
 import os
 import random
+import sys
 import tempfile
 import threading
 import time
@@ -139,9 +140,15 @@ def repeat(episode, expected, stop, counts, failures):
         counts[episode.__name__] += 1
 
 
+def notes_of(result):
+    """Other systems rightly say that they cannot track torch."""
+    is_expected = sys.platform != "linux"
+    return [each for each in result.notes if not (is_expected and "that needs Linux" in each)]
+
+
 def look_at_all():
     snapshot = ts.snapshot(namespace)
-    assert (snapshot.variables["x"].freed_bytes, snapshot.notes) == (8_000_000, ()), snapshot
+    assert (snapshot.variables["x"].freed_bytes, notes_of(snapshot)) == (8_000_000, []), snapshot
     assert snapshot.variables["embedding"].held_bytes >= 40_000_000, snapshot
 
 
@@ -157,7 +164,7 @@ def ask_about_own_write():
 def ask_about_write(statement):
     def ask():
         try:
-            assert ts.inplace(statement, namespace=namespace).notes == ()
+            assert notes_of(ts.inplace(statement, namespace=namespace)) == []
         except ts.Error as error:  # the gradient is None just now
             assert "grad" in statement, error  # noqa: PT017
 
